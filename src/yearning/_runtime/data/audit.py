@@ -1,0 +1,92 @@
+"""Whether the splits can bear a verdict: are they held out, and free of augmentation?"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from yearning._runtime.data.catalog import Catalog
+from yearning._runtime.data.origins import Origins, count_shared
+from yearning._runtime.data.split import Split
+from yearning.analysis.arrays import Array
+from yearning.analysis.repeats import find_repeats
+
+
+class Finding(NamedTuple):
+    objection: str | None = None  # why no verdict may rest on the split
+    notes: tuple[str, ...] = ()
+    is_augmented: bool = False
+
+
+class Auditor:
+    def __init__(self) -> None:
+        self.descriptions: dict[str, dict[str, Any]] = {}  # of the splits last audited, as JSON data
+        self._splits: dict[str, Split] = {}
+        self._findings: dict[str, Finding] = {}
+        self._is_redrawn = False
+
+    def expect(self, descriptions: dict[str, dict[str, Any]]) -> None:
+        """Take the `descriptions` of the run whose checkpoint is being loaded."""
+        self.descriptions, self._splits = descriptions, {}
+
+    def audit(self, train: Split, held: Mapping[str, Split], catalog: Catalog) -> Mapping[str, Finding]:
+        """Raises if train-dev holds examples that are trained on, since it has no other purpose."""
+        splits = {"train": train, **held}
+        if splits == self._splits:
+            return self._findings
+        if not self._splits:
+            self._is_redrawn = self._differs("train", train) and any(map(self._differs, held, held.values()))
+        trained_on, train_hashes = train.origins + catalog.trained_on(), train.population_hashes()
+        findings = {name: _overlap(name, split, train, trained_on, train_hashes) for name, split in held.items()}
+        findings["train"] = Finding(self._objection_to_the_run(catalog))
+        # A collate function that is random for dev too, as in masked language modelling, is part of the task.
+        is_task_random = all(split.has_random_collate for split in splits.values())
+        self._findings = {
+            name: findings[name]._replace(
+                is_augmented=split.is_random or (split.has_random_collate and not is_task_random)
+            )
+            for name, split in splits.items()
+        }
+        self._splits, self.descriptions = splits, {name: _describe(split) for name, split in splits.items()}
+        return self._findings
+
+    def _differs(self, name: str, split: Split) -> bool:
+        """Other examples but as many: what an unseeded split gives in a new process."""
+        before, now = self.descriptions.get(name), _describe(split)
+        is_comparable = before is not None and split.has_index_ids and not split.is_random
+        return is_comparable and before != now and {**(before or {}), "fingerprint": now["fingerprint"]} == now
+
+    def _objection_to_the_run(self, catalog: Catalog) -> str | None:
+        if catalog.is_trial_run:
+            return "`fast_dev_run` evaluates only a few batches."
+        if self._is_redrawn:
+            return (
+                "The splits hold other examples than when the checkpoint was saved, so held-out ones may have "
+                "been trained on. Split with a fixed seed, as `hold_out` does."
+            )
+        return None
+
+
+def _describe(split: Split) -> dict[str, Any]:
+    return {
+        "fingerprint": split.fingerprint,
+        "examples": len(split),
+        "sampled_from": split.population,
+        "ids": "dataset index" if split.has_index_ids else "position",
+    }
+
+
+def _overlap(name: str, split: Split, train: Split, trained_on: Origins, train_hashes: Array) -> Finding:
+    title, total = name.replace("train_dev", "train-dev"), split.population
+    shared = total if split.source is train.source else count_shared(split.origins, trained_on)
+    if shared and name == "train_dev":
+        raise ValueError(
+            f"{shared:,} of train-dev's {total:,} examples overlap the training set. Split them off with "
+            "`train, train_dev = yearning.hold_out(dataset, 0.1)`, and train on `train` alone."
+        )
+    repeats = find_repeats(split.hashes, train_hashes, train.population)
+    count = f"{shared:,}" if shared else f"{repeats.count:,}" if repeats.is_exact else f"about {repeats.count:,}"
+    if shared or repeats.is_copy:
+        return Finding(
+            f"Train and {title} overlap: {count} of {title}'s {total:,} examples are trained on, so its error "
+            "says nothing about new data. Give it examples of its own."
+        )
+    return Finding(notes=(f"Rows of {title} that repeat a row of train: {count} of {total:,}.",) * bool(repeats.count))

@@ -1,0 +1,123 @@
+"""The splits of one Trainer, each built once and shared by its callbacks."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from yearning._runtime.data.indexed import IndexedSplit
+from yearning._runtime.data.loaders import Loaders, by_name
+from yearning._runtime.data.origins import Origins, origins
+from yearning._runtime.data.recipe import Recipe, is_indexed, population
+from yearning._runtime.data.split import CACHE_BYTES, Split
+from yearning._runtime.data.streamed import StreamedSplit
+from yearning._runtime.lightning_private import Loop
+from yearning._runtime.ranks import Ranks
+
+
+class Catalog:
+    """`given` is always what the user gave the callback for that split, or None for the Trainer's own."""
+
+    def __init__(self, loaders: Loaders, ranks: Ranks, *, most_batches: int) -> None:
+        self.loaders = loaders
+        self._ranks = ranks
+        self._most_batches = most_batches  # of `fast_dev_run`; 0 for no limit
+        self._splits: dict[Hashable, Split] = {}
+        self._checked: set[Hashable] = set()
+
+    def recheck(self) -> None:
+        """Have each split checked for changes when it is next asked for."""
+        self._checked.clear()
+
+    def clear(self) -> None:
+        for split in self._splits.values():
+            split.drop_cache()
+        self._splits.clear()
+
+    @property
+    def is_trial_run(self) -> bool:
+        return bool(self._most_batches)
+
+    def train(self, given: Any, sample: int | None) -> Split:
+        if given is not None:
+            return self._split("train", given, "train", sample, is_given=True)
+        loaders = self.loaders.of("train")
+        if len(loaders) != 1:
+            found = f"{len(loaders)} training loaders" if loaders else "no training data"
+            raise ValueError(f"The Trainer has {found}. Give the examples that the model trains on as `train=`.")
+        return self._split("train", next(iter(loaders.values())), "train", sample, is_given=False)
+
+    def train_dev(self, given: Any) -> Split | None:
+        source = self.loaders.train_dev() if given is None else given
+        return None if source is None else self._split("train_dev", source, "train", is_given=True)
+
+    def dev(self, given: Any) -> dict[str, Split]:
+        loop = self.loaders.dev_loop
+        sources = self.loaders.of(loop) if given is None else by_name(given, "dev")
+        if not sources:
+            raise ValueError("There is no dev set. Give the Trainer validation data, or the callback `dev=`.")
+        return {key: self._split(str(key), data, loop, is_given=given is not None) for key, data in sources.items()}
+
+    def test(self, *, most: int) -> list[Split]:
+        sources = list(self.loaders.of("test").items()) if self.loaders.stage == "test" else []
+        return [self._split(str(key), data, "test", is_given=False) for key, data in sources[:most]]
+
+    def trained_on(self) -> Origins:
+        """Where the Trainer's own training examples are stored. A stream's can't be told."""
+        loaders = [loader for loader in self.loaders.of("train").values() if isinstance(loader, DataLoader)]
+        return [
+            origin
+            for loader in filter(is_indexed, loaders)
+            for origin in origins(loader.dataset, population(loader, self._ranks, self.loaders.train_batch_limit))
+        ]
+
+    def validation_index(self, split: Split) -> int | None:
+        """Which of the Trainer's validation loaders the split is, if any."""
+        loaders = self.loaders.of(self.loaders.dev_loop).values()
+        return next((index for index, loader in enumerate(loaders) if loader is split.source), None)
+
+    def _split(self, name: str, source: Any, loop: Loop, sample: int | None = None, *, is_given: bool) -> Split:
+        key = (name, loop, id(source) if is_given else None, sample)
+        split = self._splits.get(key)
+        is_current = split is not None and split.source is source
+        if split is not None and is_current and key not in self._checked:
+            is_current = not any(self._ranks.gather(split.has_changed))
+        if not is_current:
+            if split is not None:
+                self._splits.pop(key).drop_cache()
+            self._splits[key] = self._build(name, source, loop, sample, is_given)
+        self._checked.add(key)
+        return self._splits[key]
+
+    def _build(self, name: str, source: Any, loop: Loop, sample: int | None, is_given: bool) -> Split:
+        if isinstance(source, str | bytes | Mapping) or not (is_indexed(source) or hasattr(source, "__iter__")):
+            raise TypeError(f"`{name}` must be a dataset or a DataLoader, not a {type(source).__name__}.")
+        recipe = self._recipe(source, loop)
+        if self._most_batches:
+            sample = self._most_batches * recipe.batch_size
+        cache_bytes = CACHE_BYTES - sum(split.cached_bytes for split in self._splits.values())
+        common: dict[str, Any] = {"recipe": recipe, "sample": sample, "cache_bytes": cache_bytes}
+        # To the Trainer any iterable is a loader: a list that it was given holds batches, not examples.
+        if not is_indexed(source) or not (is_given or isinstance(source, DataLoader)):
+            limit = self._most_batches or (None if is_given else self.loaders.stream_limit(loop))
+            return StreamedSplit(name, source, self._ranks, batch_limit=limit, **common)
+        # A limit on training says what is trained on. One on dev is ignored: a sorted prefix would mislead.
+        limit = self.loaders.train_batch_limit if loop == "train" and not is_given else None
+        drawn = population(source, self._ranks, limit) if isinstance(source, DataLoader) else range(len(source))
+        return IndexedSplit(name, source, self._ranks, population=drawn, **common)
+
+    def _recipe(self, source: Any, loop: Loop) -> Recipe:
+        """A loader's own way of batching; for a bare dataset, that of the Trainer's loader for such data."""
+        train, dev = (next(iter(self.loaders.of(name).values()), None) for name in ("train", self.loaders.dev_loop))
+        candidates = (source, train, dev) if loop == "train" else (source, dev, train)
+        model = next((item for item in candidates if isinstance(item, DataLoader)), None)
+        recipe = Recipe.of(model)
+        if model is not train or not isinstance(dev, DataLoader):
+            return recipe
+        # Validation shows how large a batch fits without gradients, and whether it must be full.
+        validation = Recipe.of(dev)
+        if recipe.batch_size == 1 or validation.collate is not recipe.collate:
+            return recipe
+        size = validation.batch_size if validation.full_batches else max(recipe.batch_size, validation.batch_size)
+        return replace(recipe, batch_size=size, full_batches=validation.full_batches)

@@ -1,0 +1,87 @@
+"""Which examples a user's loader draws and how it batches them, learned without iterating it."""
+
+import copy
+import itertools
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch.utils import data
+from torch.utils.data import DataLoader, default_collate
+
+from yearning._runtime.data.origins import Indices
+from yearning._runtime.isolation import undisturbed
+from yearning._runtime.lightning_private import users_sampler
+from yearning._runtime.ranks import Ranks
+from yearning.analysis.arrays import to_numpy
+
+_WORKER_SETTINGS = ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make batches of examples."""
+
+    batch_size: int = 64
+    collate: Callable[[list[Any]], Any] = default_collate
+    full_batches: bool = False  # the loader drops a short last batch, so the model may not take one
+    workers: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(loader: Any) -> "Recipe":
+        if not isinstance(loader, DataLoader) or loader.batch_sampler is None:
+            return Recipe()
+        batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+        if not isinstance(batch_size, int):
+            batches = _draw(loader.batch_sampler, loader.dataset, most=1000)
+            batch_size = statistics.median_low(map(len, batches)) if batches else 1
+        workers = {name: getattr(loader, name) for name in _WORKER_SETTINGS}
+        return Recipe(batch_size, loader.collate_fn, getattr(loader.batch_sampler, "drop_last", False), workers)
+
+
+def is_indexed(source: Any) -> bool:
+    """Whether single examples can be fetched by index. Everything else is a stream of batches."""
+    if isinstance(source, DataLoader):
+        return source.batch_sampler is not None and is_indexed(source.dataset)
+    is_sequence = hasattr(source, "__getitem__") and hasattr(source, "__len__")
+    return is_sequence and not isinstance(source, data.IterableDataset)
+
+
+def is_in_dataset_order(loader: Any) -> bool:
+    return (
+        type(loader) is DataLoader
+        and type(loader.batch_sampler) is data.BatchSampler
+        and type(loader.batch_sampler.sampler) is data.SequentialSampler
+        and getattr(loader, "in_order", True)
+    )
+
+
+def population(loader: DataLoader[Any], ranks: Ranks, batch_limit: int | None) -> Indices:
+    """The indices that the loader can yield, on any rank and in any epoch of at most `batch_limit` batches."""
+    everything = range(len(loader.dataset))  # type: ignore[arg-type]
+    batch_sampler: Any = loader.batch_sampler
+    sampler = users_sampler(batch_sampler.sampler) if type(batch_sampler) is data.BatchSampler else None
+    kind = type(sampler)
+    if kind is data.RandomSampler or (kind is data.DistributedSampler and vars(sampler)["shuffle"]):
+        return everything
+    if kind in (data.SequentialSampler, data.DistributedSampler):
+        return everything[: None if batch_limit is None else batch_limit * batch_sampler.batch_size * ranks.size]
+    if isinstance(sampler, data.SubsetRandomSampler):
+        return np.unique(to_numpy(sampler.indices)).astype(np.int64)
+    if isinstance(sampler, data.WeightedRandomSampler):
+        return np.flatnonzero(to_numpy(sampler.weights))
+
+    def one_epoch() -> list[int]:
+        batches = _draw(batch_sampler, loader.dataset, most=batch_limit or len(everything))
+        return [int(index) for batch in batches for index in batch]
+
+    return np.unique(np.array(list(itertools.chain(*ranks.gather(one_epoch))), np.int64))
+
+
+def _draw(batch_sampler: Any, dataset: Any, *, most: int) -> list[list[int]]:
+    """Batches of indices from a copy, since a sampler may count epochs or own a generator."""
+    with undisturbed():
+        batches: Iterator[Any] = iter(copy.deepcopy(batch_sampler, {id(dataset): dataset}))
+        return [list(batch) for batch in itertools.islice(batches, most)]

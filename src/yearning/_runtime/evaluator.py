@@ -1,0 +1,128 @@
+"""Evaluating the module on splits, each at most once for a set of weights."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torchmetrics import Metric
+
+from yearning._runtime.data.split import Split
+from yearning._runtime.isolation import batch_mover, evaluating
+from yearning._runtime.options import Options
+from yearning._runtime.ranks import Ranks
+from yearning._runtime.reading.predict_reader import PredictReader
+from yearning._runtime.reading.probe import Probe
+from yearning._runtime.reading.reader import Pair, Reader
+from yearning._runtime.reading.step_reader import StepReader
+from yearning._runtime.tally import Evaluation, Share, Tally
+from yearning.analysis.arrays import Array
+from yearning.analysis.estimate import Estimate
+from yearning.analysis.metrics import BlockedMetric
+from yearning.analysis.tasks import NotProbabilitiesError
+
+
+class Job(NamedTuple):
+    split: Split
+    groups: Array | None
+    validation_index: int | None  # which of the Trainer's validation loaders it is
+
+    @property
+    def key(self) -> tuple[Split, int]:
+        return self.split, id(self.groups)
+
+
+class Evaluator:
+    """Serves all the callbacks that read the module in the same way."""
+
+    reader: Reader
+
+    def __init__(self, trainer: Trainer, ranks: Ranks, options: Options) -> None:
+        self.metrics: dict[int, Metric] = {}  # by `id`
+        self.trials: dict[int, dict[str, Estimate]] = {}  # each metric's result in the rehearsal
+        self.done: dict[tuple[Split, int], Evaluation] = {}
+        self._trainer, self._ranks, self._options = trainer, ranks, options
+
+    def rehearse(self, jobs: Sequence[Job]) -> None:
+        """Learn how to read the module, and try that, and every metric, on a few batches of each split."""
+        self._ranks.gather(partial(self._rehearse, jobs))
+        # A rank's own batches must not lead it to other conclusions than the rest.
+        self.reader.task = self._ranks.from_first(lambda: self.reader.task)
+        trials = self._ranks.from_first(lambda: list(self.trials.values()))
+        self.trials = dict(zip(self.metrics, trials, strict=True))
+
+    def evaluate(self, jobs: Sequence[Job]) -> None:
+        """See that `done` holds every job."""
+        if all(job.key in self.done for job in jobs):
+            return
+        with evaluating(self._trainer):
+            self._ranks.borrow_buffers(self._trainer.lightning_module)
+            while job := next((job for job in jobs if job.key not in self.done), None):
+                tally = self.tally(job)
+                shares = self._ranks.gather(partial(self._one_pass, job, tally))
+                if all(shares):
+                    self.done[job.key] = tally.finish([share for share in shares if share], self._ranks)
+                else:
+                    self.reader.task = replace(self.reader.task, outputs="logits")
+                    self.done.clear()
+
+    def tally(self, job: Job) -> Tally:
+        return Tally(job.split, self.reader.task, list(self.metrics.values()), job.groups)
+
+    def _one_pass(self, job: Job, tally: Tally) -> Share | None:
+        """None if outputs that were taken for probabilities prove to be logits."""
+        move, index = batch_mover(self._trainer), job.validation_index or 0
+        with (
+            suppress(NotProbabilitiesError),
+            self.reader.reading() as read,
+            closing(job.split.batches()) as batches,
+        ):
+            for data, rows, keep in batches:
+                predictions, targets = read(move(data, index), rows, index)
+                tally.add(*((predictions, targets) if keep == rows else (predictions[:keep], targets[:keep])))
+            return tally.share()
+        return None
+
+    def _rehearse(self, jobs: Sequence[Job]) -> None:
+        options = self._options
+        with evaluating(self._trainer):
+            probes = [Probe(self._trainer, job.split, job.validation_index or 0) for job in jobs]
+            # A `validation_step` was written for dev batches.
+            teacher = next(
+                (probe for probe, job in zip(probes, jobs, strict=True) if job.validation_index is not None),
+                probes[0],
+            )
+            if options.predict is None:
+                self.reader = StepReader(teacher, options.task, options.ignore_index)
+            else:
+                self.reader = PredictReader(teacher, options.predict, options.task, options.ignore_index)
+            pairs = [pair for job, probe in zip(jobs, probes, strict=True) for pair in self._try_split(job, probe)]
+            self.trials = {key: self._try_metric(metric, pairs) for key, metric in self.metrics.items()}
+
+    def _try_split(self, job: Job, probe: Probe) -> list[Pair]:
+        tally = Tally(job.split, self.reader.task, [], None)
+        try:
+            with self.reader.reading() as read:
+                pairs = [read(batch.data, batch.rows, probe.dataloader_idx) for batch in probe.all()]
+            with suppress(NotProbabilitiesError):
+                for pair in pairs:
+                    tally.add(*pair)
+                tally.share()
+        except Exception as error:
+            raise ValueError(
+                f"A batch of {job.split.name} can't be evaluated: {error}\n"
+                "Every split must give batches that the same step, or `predict=`, can take."
+            ) from error
+        return pairs if self.metrics else []
+
+    def _try_metric(self, metric: Metric, pairs: Sequence[Pair]) -> dict[str, Estimate]:
+        blocked = BlockedMetric(metric, self.reader.task)
+        if any(isinstance(predictions, Tensor) and predictions.isnan().any() for predictions, _ in pairs):
+            return {"": Estimate(np.nan)}
+        for number, (predictions, targets) in enumerate(pairs):
+            blocked.update(predictions, targets, np.full(len(targets), number % 2))
+        return blocked.estimates([blocked.states], units=2, most_trials=2)

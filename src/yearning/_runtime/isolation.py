@@ -1,0 +1,123 @@
+"""Running the user's model and data so that training can't tell that it happened."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers.logger import DummyLogger
+
+from yearning._runtime.kinds import callbacks_of, hook_owners, is_kind, overrides
+from yearning._runtime.lightning_private import before_batch_transfer
+from yearning._runtime.snapshot import Snapshot
+
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+_MUTED = ("log", "log_dict", "print", "zero_grad", "clip_gradients", "toggle_optimizer", "untoggle_optimizer")
+
+
+class StopStep(BaseException):
+    """Ends the user's step early. Not an `Exception`, so that their own handlers let it pass."""
+
+
+@contextmanager
+def undisturbed(*objects: object, device: torch.device | None = None) -> Iterator[None]:
+    """Seed the global generators; afterwards restore them, and the state of `objects`."""
+    with ExitStack() as undo:
+        undo.callback(Snapshot(*objects).restore)
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if device is not None and device.type != "cpu":
+            backend = torch.get_device_module(device)
+            undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        random.seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+@contextmanager
+def evaluating(trainer: Trainer) -> Iterator[None]:
+    """Put the module in the state that validation gives it, with its side effects muted or undone."""
+    module = trainer.lightning_module
+    with ExitStack() as stack:
+        if trainer.training:
+            stack.enter_context(_averaged_weights(trainer))
+        stack.enter_context(undisturbed(*hook_owners(trainer), device=trainer.strategy.root_device))
+        stack.enter_context(torch.no_grad())
+        if "torch._dynamo" in sys.modules:  # our batches and hooks would make a compiled model recompile
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.callback(setattr, trainer, "loggers", trainer.loggers)
+        trainer.loggers = [DummyLogger()] if trainer.loggers else []
+        if trainer.training:
+            # Transfer hooks apply augmentation while `trainer.training` is set.
+            stack.callback(setattr, trainer.state, "stage", trainer.state.stage)
+            trainer.validating = True
+            if overrides(module, "on_validation_model_eval"):
+                module.on_validation_model_eval()
+            else:
+                module.eval()
+        _mute(trainer)
+        yield
+
+
+def batch_mover(trainer: Trainer) -> Callable[[Any, int], Any]:
+    """A function that prepares a batch as the validation loop does: precision, hooks, device."""
+    module, strategy = trainer.lightning_module, trainer.strategy
+    hooked = any(overrides(owner, hook) for owner in hook_owners(trainer) for hook in _TRANSFER_HOOKS)
+
+    def move(batch: Any, dataloader_idx: int) -> Any:
+        batch = trainer.precision_plugin.convert_input(batch)
+        if hooked:
+            batch = before_batch_transfer(module, batch, dataloader_idx)
+            return strategy.batch_to_device(batch, dataloader_idx=dataloader_idx)
+        # Dispatching Lightning's three empty hooks takes longer than a small model's forward pass.
+        return module.transfer_batch_to_device(batch, strategy.root_device, dataloader_idx)
+
+    return move
+
+
+@contextmanager
+def _averaged_weights(trainer: Trainer) -> Iterator[None]:
+    """Outside validation, swap in the weights that `WeightAveraging` validates and saves."""
+    with ExitStack() as undo:
+        for callback in callbacks_of(trainer):
+            if is_kind(callback, "WeightAveraging"):
+                callback.on_validation_epoch_start(trainer, trainer.lightning_module)
+                undo.callback(callback.on_validation_epoch_end, trainer, trainer.lightning_module)
+        yield
+
+
+def _mute(trainer: Trainer) -> None:
+    """Shadow the module's methods on the instance. The enclosing snapshot removes the shadows."""
+
+    def stop(*_: Any, **__: Any) -> None:
+        raise StopStep
+
+    idle = [_IdleOptimizer(optimizer.param_groups) for optimizer in trainer.optimizers]
+    vars(trainer.lightning_module).update(
+        dict.fromkeys(_MUTED, _ignore),
+        manual_backward=stop,
+        toggled_optimizer=nullcontext,
+        optimizers=lambda *_, **__: idle if len(idle) > 1 else idle[0] if idle else _IdleOptimizer([]),
+    )
+
+
+def _ignore(*_: Any, **__: Any) -> None:
+    pass
+
+
+class _IdleOptimizer:
+    """Stands in for an optimizer while a manual `training_step` runs as far as its loss."""
+
+    zero_grad = staticmethod(_ignore)
+
+    def __init__(self, param_groups: list[dict[str, Any]]) -> None:
+        self.param_groups = [dict(group) for group in param_groups]
+
+    def step(self, closure: Callable[[], Any] = _ignore, **_: Any) -> Any:
+        return closure()

@@ -1,0 +1,1 @@
+"""Finding predictions and targets in a module that was not written for us."""

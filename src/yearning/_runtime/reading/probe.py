@@ -1,0 +1,61 @@
+"""Trying the user's code on a few batches before training."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from yearning._runtime.data.batches import Batch, copied
+from yearning._runtime.data.split import Split
+from yearning._runtime.isolation import batch_mover
+from yearning._runtime.kinds import overrides
+from yearning._runtime.reading.trace import Trace
+
+Step = Callable[[Any, int], Any]  # takes a batch and its `dataloader_idx`
+
+
+class Probe:
+    """Fresh copies, on the device, of a split's probe batches."""
+
+    def __init__(self, trainer: Trainer, split: Split, dataloader_idx: int) -> None:
+        self.trainer, self.dataloader_idx = trainer, dataloader_idx
+        self._batches, self._rotated = split.probe_batches(), split.rotated_probe_batch()
+        self._move = batch_mover(trainer)
+
+    def first(self) -> Batch:
+        return self._fresh(self._batches[0])
+
+    def all(self) -> list[Batch]:
+        return [self._fresh(batch) for batch in self._batches]
+
+    def rotated(self) -> Batch | None:
+        return None if self._rotated is None else self._fresh(self._rotated)
+
+    def trace(self, step: Step) -> Trace:
+        return Trace(self.trainer.lightning_module, self.first(), lambda data: step(data, self.dataloader_idx))
+
+    def _fresh(self, batch: Batch) -> Batch:
+        return batch._replace(data=self._move(copied(batch.data), self.dataloader_idx))
+
+
+def step_of(trainer: Trainer, name: str) -> Step | None:
+    """The module's `validation_step` or `training_step`, to be called with whichever indices it takes."""
+    module = trainer.lightning_module
+    if not overrides(module, name):
+        return None
+    parameters = list(inspect.signature(getattr(module, name)).parameters.values())
+    if parameters and parameters[0].name == "dataloader_iter":
+        return None
+    takes_any = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+    named = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    needs_loader = len(named) > 2 and named[2].default is inspect.Parameter.empty
+
+    def step(batch: Any, dataloader_idx: int) -> Any:
+        count = 3 if needs_loader or dataloader_idx else 2
+        # Not batch 0, on which steps often save samples.
+        arguments = (batch, 1, dataloader_idx)[: count if takes_any else min(count, len(named))]
+        with trainer.precision_plugin.val_step_context():
+            return getattr(module, name)(*arguments)
+
+    return step

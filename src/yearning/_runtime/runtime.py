@@ -1,0 +1,159 @@
+"""When the splits are evaluated, for all the callbacks of one Trainer."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+from lightning.pytorch import Trainer
+from torch.nn.parameter import is_lazy
+from torchmetrics import Metric
+
+from yearning._runtime.data.catalog import Catalog
+from yearning._runtime.data.loaders import Loaders, Stage
+from yearning._runtime.data.split import Split
+from yearning._runtime.evaluator import Evaluator, Job
+from yearning._runtime.isolation import undisturbed
+from yearning._runtime.options import Options
+from yearning._runtime.ranks import Ranks, refuse_unsupported_strategy
+from yearning._runtime.tally import Evaluation
+from yearning._runtime.watch import Watch
+from yearning.analysis.estimate import Estimate
+from yearning.analysis.tasks import Task
+
+
+class Client(Protocol):
+    """A callback, as the runtime sees it. Each method runs on every rank, with the same arguments."""
+
+    options: Options
+
+    def extra_metrics(self) -> list[Metric]:
+        """Metrics that it needs besides `options.metrics`."""
+
+    def choose_splits(self, catalog: Catalog) -> Mapping[str, Split]:
+        """Asked before every evaluation. Raise for bad input."""
+
+    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]]) -> None:
+        """Told once, before training, what the task is and what its metrics gave. Raise for bad input."""
+
+    def observe(self, evaluations: Mapping[str, Evaluation]) -> None: ...
+
+    def missed(self, error: Exception) -> None:
+        """Told that an evaluation failed."""
+
+
+class Runtime:
+    """Lives for one `fit`, `validate` or `test`."""
+
+    def __init__(self, trainer: Trainer, stage: Stage, clients: Sequence[Client], earlier: Loaders | None) -> None:
+        refuse_unsupported_strategy(trainer)
+        self.trainer, self.stage, self.clients = trainer, stage, list(clients)
+        self.ranks = Ranks(trainer.global_rank, trainer.world_size)
+        most_batches = int(trainer.fast_dev_run)  # type: ignore[attr-defined]
+        self.catalog = Catalog(Loaders(trainer, stage, earlier), self.ranks, most_batches=most_batches)
+        self.measured_at: tuple[int, int] | None = None  # the step and epoch of the last evaluation
+        self._evaluators: dict[Client, Evaluator] = {}
+        self._plans: dict[Client, dict[str, Job]] | None = None  # set while an evaluation is under way
+        self._watch: Watch | None = None
+        self._is_prepared = False
+
+        shared: dict[object, Evaluator] = {}
+        self.options = {client: client.options.completed_by([c.options for c in clients]) for client in clients}
+        for client, options in self.options.items():
+            key = (options.predict, options.task, options.ignore_index)
+            evaluator = self._evaluators[client] = shared.setdefault(key, Evaluator(trainer, self.ranks, options))
+            evaluator.metrics |= {id(metric): metric for metric in (*options.metrics.values(), *client.extra_metrics())}
+
+    def prepare(self) -> None:
+        """Check everything that can be checked before training, and raise for whatever is wrong."""
+        # Running a lazy module would initialise it, from our seed. It is checked after its first step.
+        if self._is_prepared or (
+            self.trainer.training and any(map(is_lazy, self.trainer.lightning_module.parameters()))
+        ):
+            return
+        with undisturbed():
+            plans = {client: self._plan(client) for client in self.clients}
+            for evaluator, jobs in self._by_evaluator(plans).items():
+                evaluator.rehearse(jobs)
+            for client, evaluator in self._evaluators.items():
+                client.check(evaluator.reader.task, evaluator.trials)
+        self._is_prepared = True
+
+    def before_batch(self, batch_idx: int, dataloader_idx: int) -> None:
+        """Evaluate inside the validation or test loop, where the weights are the ones being validated."""
+        if self._plans is None and self._is_due():
+            self._begin(can_watch=self.trainer.validating and (batch_idx, dataloader_idx) == (0, 0))
+        if self._watch is not None:
+            self._watch.position = (dataloader_idx, batch_idx)
+
+    def conclude(self) -> bool:
+        """Finish the evaluation under way, or run one if this step has had none. False if there was none."""
+        if self._plans is None:
+            if not self._is_due():
+                return False
+            self._begin(can_watch=False)
+        plans, watch, self._plans, self._watch = self._plans or {}, self._watch, None, None
+        if watch is not None and not watch.finish():
+            watch.evaluator.done.clear()  # the weights may have been swapped back, and a gap needs one set
+        for evaluator, jobs in self._by_evaluator(plans).items():
+            with self._survived(plans, evaluator):
+                evaluator.evaluate(jobs)
+        for client, plan in list(plans.items()):
+            with self._survived(plans, client), undisturbed():
+                client.observe({name: self._evaluators[client].done[job.key] for name, job in plan.items()})
+        for evaluator in self._evaluators.values():
+            evaluator.done.clear()
+        return True
+
+    def abandon(self) -> None:
+        if self._watch is not None:
+            self._watch.close()
+        self._plans = self._watch = None
+
+    def _is_due(self) -> bool:
+        if self.trainer.sanity_checking:
+            return False
+        step, epoch = self.trainer.global_step, self.trainer.current_epoch
+        # A module that steps its optimizers itself may leave `global_step` at 0.
+        return self.measured_at is None or self.measured_at[0] != step or (not step and self.measured_at[1] != epoch)
+
+    def _begin(self, *, can_watch: bool) -> None:
+        self.measured_at = (self.trainer.global_step, self.trainer.current_epoch)
+        self.catalog.recheck()
+        plans: dict[Client, dict[str, Job]] = {client: {} for client in self.clients}
+        self._plans = plans
+        with self._survived(plans, None):
+            self.prepare()
+        for client in list(plans):
+            with self._survived(plans, client), undisturbed():
+                plans[client] = self._plan(client)
+        for evaluator, jobs in self._by_evaluator(plans).items():
+            with self._survived(plans, evaluator):
+                if can_watch and self._watch is None:
+                    self._watch = Watch(self.trainer, evaluator, jobs)
+                    watched = {job.key for job in self._watch.jobs.values()}
+                    jobs = [job for job in jobs if job.key not in watched]
+                evaluator.evaluate(jobs)
+
+    def _plan(self, client: Client) -> dict[str, Job]:
+        return {
+            name: Job(split, self.options[client].groups_of(name, split), self.catalog.validation_index(split))
+            for name, split in client.choose_splits(self.catalog).items()
+        }
+
+    def _by_evaluator(self, plans: Mapping[Client, Mapping[str, Job]]) -> dict[Evaluator, list[Job]]:
+        jobs: dict[Evaluator, list[Job]] = {}
+        for client, plan in plans.items():
+            jobs.setdefault(self._evaluators[client], []).extend(plan.values())
+        return jobs
+
+    @contextmanager
+    def _survived(self, plans: dict[Client, dict[str, Job]], culprit: Client | Evaluator | None) -> Iterator[None]:
+        """Once training has begun, a failure costs the callbacks concerned one evaluation and nothing else."""
+        try:
+            yield
+        except Exception as error:
+            for client in [c for c in plans if culprit in (None, c, self._evaluators[c])]:
+                del plans[client]
+                client.missed(error)
+            warnings.warn(f"yearning skipped an evaluation: {type(error).__name__}: {error}", stacklevel=1)

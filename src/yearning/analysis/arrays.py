@@ -1,0 +1,43 @@
+"""Turning what users pass (tensors, arrays, lists, Series) into checked NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def to_numpy(values: Any) -> Array:
+    """Tensors may be on any device, need gradients, or be of a type that NumPy lacks."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()
+        return np.asarray(values.numpy())
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        return np.stack([to_numpy(value) for value in values])
+    return np.asarray(values)
+
+
+def per_example(values: Any, name: str, length: int | None = None) -> Array:
+    """One value for each example, shape (n,). A column (n, 1) is flattened."""
+    array = to_numpy(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"`{name}` has shape {array.shape}. Give one value for each example, shape (n,).")
+    if length is not None and len(array) != length:
+        raise ValueError(f"`{name}` has {len(array):,} values for {length:,} examples. Give one for each.")
+    return array
+
+
+def codes(labels: Array) -> Array:
+    """Number the distinct labels from 0. Labels of mixed types, or missing ones, compare as text."""
+    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
+
+
+def checked_costs(costs: Array, name: str) -> Array:
+    if costs.dtype.kind not in "biuf" or not np.isfinite(costs).all() or (costs < 0).any() or not costs.any():
+        raise ValueError(f"`{name}` must be finite numbers, none negative and not all zero.")
+    return costs.astype(np.float64)

@@ -1,0 +1,1 @@
+"""Where the error comes from: bias, variance, data mismatch and overfitting to dev."""

@@ -1,0 +1,123 @@
+"""The result of a decomposition, and its stored form."""
+
+import html
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal
+
+from yearning.analysis.decomposition.summary import summarize
+from yearning.analysis.estimate import Estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Verdict = Literal["meets_target", "gaps_found", "cant_tell", "withheld", "diverged"]
+
+
+class _Entry:
+    """Exposes one key of a mapping field as an attribute, which is None where it is unknown."""
+
+    def __init__(self, mapping: str) -> None:
+        self._mapping = mapping
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: "Decomposition | None", owner: type) -> Estimate | None:
+        entries: Mapping[str, Estimate] = getattr(result, self._mapping, {})
+        return entries.get(self._name)
+
+
+@dataclass(frozen=True, repr=False)
+class Decomposition:
+    """Where a model's error comes from. Print it for the table, the verdict and what to do.
+
+    Attributes:
+        errors: the error on each split, and the optimal errors that were given.
+        gaps: the gaps that the inputs allow, from train towards test.
+        causes: the gaps that are both certain and substantial, largest first.
+        notes: what else the reader must know, including why anything is withheld.
+        examples: how many examples each error was measured on.
+        metrics: `metrics[split][name]`, for the metrics that were asked for.
+        dev_sets: with several dev sets, the result for each. The other fields describe the first.
+        epoch, step: the Trainer's `current_epoch` and `global_step` at the measurement.
+    """
+
+    errors: Mapping[str, Estimate]
+    gaps: Mapping[str, Estimate]
+    causes: tuple[str, ...]
+    verdict: Verdict
+    notes: tuple[str, ...]
+    target_error: float | None
+    error_name: str
+    is_rate: bool
+    examples: Mapping[str, int] = field(default_factory=dict)
+    metrics: Mapping[str, Mapping[str, Estimate]] = field(default_factory=dict)
+    dev_sets: Mapping[str, "Decomposition"] = field(default_factory=dict)
+    epoch: int | None = None
+    step: int | None = None
+
+    train_dev = _Entry("errors")
+    test = _Entry("errors")
+    avoidable_bias = _Entry("gaps")
+    bias = _Entry("gaps")
+    variance = _Entry("gaps")
+    data_mismatch = _Entry("gaps")
+    variance_or_mismatch = _Entry("gaps")
+    overfit_to_dev = _Entry("gaps")
+
+    @property
+    def train(self) -> Estimate:
+        return self.errors["train"]
+
+    @property
+    def dev(self) -> Estimate:
+        return self.errors["dev"]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each error and the gaps between them. Without `ax`, on a new figure: `.plot().figure`."""
+        from yearning.analysis.decomposition.plot import plot
+
+        return plot(self, ax)
+
+    def __repr__(self) -> str:
+        return summarize(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(summarize(self))}</pre>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON data. Numbers that are not finite become "nan", "inf" or "-inf"."""
+        return {item.name: _plain(getattr(self, item.name)) for item in fields(self)}
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> "Decomposition":
+        revived = {
+            "errors": _estimates(data["errors"]),
+            "gaps": _estimates(data["gaps"]),
+            "causes": tuple(data["causes"]),
+            "notes": tuple(data["notes"]),
+            "metrics": {split: _estimates(values) for split, values in data["metrics"].items()},
+            "dev_sets": {name: Decomposition.from_dict(other) for name, other in data["dev_sets"].items()},
+        }
+        return Decomposition(**{**data, **revived})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decomposition):
+        return value.to_dict()
+    if isinstance(value, Estimate):
+        return _plain(vars(value))
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return list(value)
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _estimates(data: Mapping[str, Any]) -> dict[str, Estimate]:
+    return {
+        name: Estimate(**{key: float(number) for key, number in numbers.items() if number is not None})
+        for name, numbers in data.items()
+    }

@@ -1,0 +1,132 @@
+"""A decomposition in words: a short table, the verdict, and what to do."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
+from yearning.analysis.estimate import Estimate
+
+if TYPE_CHECKING:
+    from yearning.analysis.decomposition.result import Decomposition
+
+_WIDTH = 79
+_MOST_METRIC_ROWS = 12
+
+
+def summarize(result: "Decomposition") -> str:
+    when = "" if result.step is None else f" at step {result.step:,}"
+    intervals = ", with 95% intervals" if any(e.low is not None for e in result.errors.values()) else ""
+    heading = f"{result.error_name[0].upper()}{result.error_name[1:]}{when}{intervals}"
+    if not result.dev_sets:
+        return "\n\n".join([heading, *_sections(result)])
+    parts = [heading]
+    for name, other in result.dev_sets.items():
+        parts += [f"Dev set: {name}", *_sections(other)]
+    return "\n\n".join(parts)
+
+
+def headline(result: "Decomposition") -> str:
+    """The verdict in one sentence."""
+    causes = ", then ".join(GAPS[name].title for name in result.causes)
+    target = "" if result.target_error is None else figure(result.target_error, is_rate=result.is_rate)
+    if result.verdict == "diverged":
+        return "No verdict: the model has diverged. Its outputs are not finite."
+    if result.verdict == "withheld":
+        return "Verdict withheld." + (f" Of what can be measured, {causes} stands out." if causes else "")
+    if result.verdict == "meets_target":
+        return f"Dev error meets the target of {target}."
+    if result.verdict == "gaps_found":
+        if target:
+            return f"Short of the {target} target because of {causes}."
+        return f"Largest gap{'s' if len(result.causes) > 1 else ''}: {causes}."
+    if result.target_error is not None and result.dev.value <= result.target_error:
+        return f"Can't tell: the error looks within the {target} target, but it takes more examples to be sure."
+    return "Can't tell: no gap is both clearly above zero and a substantial part of the error."
+
+
+def figure(value: float, *, is_rate: bool, sign: str = "") -> str:
+    if not math.isfinite(value):
+        return str(value)
+    if not is_rate:
+        return f"{value:{sign}.3g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
+    decimals = 1 if abs(value) < 1e-9 else min(max(1, -math.floor(math.log10(abs(value) * 100)) + 1), 4)
+    return f"{value + 0.0:{sign}.{decimals}%}"
+
+
+def _sections(result: "Decomposition") -> list[str]:
+    sections = [_table(_error_rows(result))]
+    if "optimal_dev" in result.errors or "trained_dev" in result.errors:
+        sections.append(_table(_distribution_rows(result)))
+    if result.metrics:
+        sections.append(_table(_metric_rows(result)))
+    sections.append(_wrap(headline(result), ""))
+    for name in result.causes:
+        gap = GAPS[name]
+        helps, wont_help = _wrap(gap.helps, "  Helps:       "), _wrap(gap.wont_help, "  Won't help:  ")
+        sections.append(f"{gap.title.capitalize()}\n{helps}\n{wont_help}")
+    if result.notes:
+        sections.append("\n".join(_wrap(note, "- ") for note in result.notes))
+    return sections
+
+
+def _error_rows(result: "Decomposition") -> list[list[str]]:
+    gap_up_to = {GAPS[name].upper: name for name in measurable(result.errors)}
+    rows = [["split", "examples", "error", "", "gap", "", ""]]
+    for split, title in SPLIT_TITLES.items():
+        if split not in result.errors:
+            continue
+        count = f"{result.examples[split]:,}" if split in result.examples else ""
+        row = [title, count, *_cells(result.errors[split], result.is_rate), "", "", ""]
+        if (name := gap_up_to.get(split)) and result.verdict != "diverged":
+            cells = _cells(result.gaps[name], result.is_rate, "+") if name in result.gaps else ["withheld", ""]
+            row[4:] = [GAPS[name].title, *cells]
+        rows.append(row)
+    return rows
+
+
+def _distribution_rows(result: "Decomposition") -> list[list[str]]:
+    layout = {
+        "human level": ("optimal", "optimal_dev"),
+        "trained on": ("train", "trained_dev"),
+        "not trained on": ("train_dev", "dev"),
+    }
+    rows = [["", "like train", "", "like dev", ""]]
+    for title, splits in layout.items():
+        rows.append([title, *(cell for s in splits for cell in _cells(result.errors.get(s), result.is_rate))])
+    return rows
+
+
+def _metric_rows(result: "Decomposition") -> list[list[str]]:
+    names = list(dict.fromkeys(name for values in result.metrics.values() for name in values))
+    rows = [
+        [name if index == 0 else "", SPLIT_TITLES.get(split, split), *_cells(values.get(name), False)]
+        for name in names[:_MOST_METRIC_ROWS]
+        for index, (split, values) in enumerate(result.metrics.items())
+    ]
+    more = [[f"and {len(names) - _MOST_METRIC_ROWS} more", "", "", ""]] if names[_MOST_METRIC_ROWS:] else []
+    return rows + more
+
+
+def _cells(estimate: Estimate | None, is_rate: bool, sign: str = "") -> list[str]:
+    if estimate is None:
+        return ["?", ""]
+    low, high = (figure(bound, is_rate=is_rate).rstrip("%") for bound in estimate.bounds)
+    interval = "" if estimate.low is None else f"[{low}, {high}]"
+    return [figure(estimate.value, is_rate=is_rate, sign=sign), interval]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """Columns of figures are aligned right. A column with nothing under its heading is dropped."""
+    columns: list[list[str]] = []
+    for column in zip(*rows, strict=True):
+        if any(column[1:] or column):
+            is_figures = bool(columns) and any(cell.lstrip("+-")[:1].isdigit() for cell in column)
+            align, width = (str.rjust if is_figures else str.ljust), max(map(len, column))
+            columns.append([align(cell, width) for cell in column])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _wrap(text: str, label: str) -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))

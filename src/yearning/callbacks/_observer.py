@@ -1,0 +1,236 @@
+"""What every callback that evaluates the module shares: the hooks, the run's folder, and saving."""
+
+import re
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torchmetrics import Metric
+
+from yearning._runtime import scalars
+from yearning._runtime.data.catalog import Catalog
+from yearning._runtime.data.loaders import Stage
+from yearning._runtime.data.split import Split
+from yearning._runtime.handover import Handover
+from yearning._runtime.isolation import undisturbed
+from yearning._runtime.kinds import callbacks_of, is_kind
+from yearning._runtime.lightning_private import logging_step
+from yearning._runtime.options import Options
+from yearning._runtime.runtime import Runtime
+from yearning._runtime.tally import Evaluation
+from yearning.analysis.estimate import Estimate
+from yearning.analysis.tasks import Task
+from yearning.report import files, terminal
+from yearning.report.tensorboard import Board, Charts
+
+_SECONDS_BETWEEN_SAVES = 30
+_MOST_TIME_SAVING = 0.02
+
+
+class Observer(Callback, ABC):
+    """The first observer of a Trainer leads: it drives the runtime and the saving for them all."""
+
+    _runtime: Runtime
+
+    def __init__(self, options: Options, *, name: str | None, verbose: bool) -> None:
+        if name is not None and not re.fullmatch(r"[\w-]+", name):
+            raise ValueError(f"`name` is {name!r}. It goes into file names: use letters, digits, _ and -.")
+        self.options = options
+        self._name, self._verbose = name, verbose
+        self._label = name or f"unplaced-{id(self)}"  # an unnamed one is numbered once its Trainer is known
+        self._run_dir: Path | None = None
+        self._handover = Handover()
+        self._led: list[Observer] = []
+
+    @property
+    def run_dir(self) -> Path | None:
+        """The folder of this run's results. None until there is one, and under `fast_dev_run`."""
+        self._receive()
+        return self._run_dir
+
+    @property
+    def state_key(self) -> str:
+        return type(self).__name__ + (f"[{self._label}]" if self._label else "")
+
+    # What a subclass provides. The first five are the runtime's `Client`.
+
+    def extra_metrics(self) -> list[Metric]:
+        return []
+
+    @abstractmethod
+    def choose_splits(self, catalog: Catalog) -> Mapping[str, Split]: ...
+
+    @abstractmethod
+    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]]) -> None: ...
+
+    @abstractmethod
+    def observe(self, evaluations: Mapping[str, Evaluation]) -> None: ...
+
+    def missed(self, error: Exception) -> None:
+        scalars.keep_monitors_running(self._runtime.trainer, self._prefix)
+
+    @abstractmethod
+    def _start(self, *, afresh: bool) -> None:
+        """A stage begins. `afresh`: it is a new fit, to which earlier results don't belong."""
+
+    @abstractmethod
+    def _restore(self, state_dict: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def _charts(self) -> Charts: ...
+
+    @abstractmethod
+    def _save(self, folder: Path, board: Board) -> None:
+        """Write the files and pictures of the latest result. Runs on rank 0."""
+
+    @abstractmethod
+    def _summary(self) -> str | None:
+        """For the terminal; None if this stage gave no result."""
+
+    @property
+    def _prefix(self) -> str:
+        return f"yearning/{self._label}" if self._label else "yearning"
+
+    def _board(self) -> Board:
+        trainer = self._runtime.trainer
+        return Board(trainer.loggers if trainer.is_global_zero else [], logging_step(trainer))
+
+    # Lightning's hooks.
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        observers = [item for item in callbacks_of(trainer) if isinstance(item, Observer)]
+        self._led = observers if observers[0] is self and stage != "predict" else []
+        if not self._led:
+            return
+        self._receive()
+        earlier = self._runtime.catalog.loaders if hasattr(self, "_runtime") else None
+        runtime = Runtime(trainer, cast(Stage, stage), observers, earlier)
+        self._has_charts, self._next_save = stage != "fit", time.monotonic() + _SECONDS_BETWEEN_SAVES
+        for observer in observers:
+            observer._join(runtime, [other for other in observers if type(other) is type(observer)])
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._led:
+            self._runtime.prepare()
+            self._claim_folder()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self._led and batch_idx == 0:
+            self._runtime.prepare()  # a lazy module can't be tried before its first step
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._led:
+            self._runtime.before_batch(batch_idx, dataloader_idx)
+
+    on_test_batch_start = on_validation_batch_start
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not (self._led and self._runtime.conclude() and trainer.is_global_zero):
+            return
+        if not self._has_charts:
+            charts = {title: chart for observer in self._led for title, chart in observer._charts().items()}
+            if charts:
+                self._has_charts = True
+                with reporting("chart its results"):
+                    self._board().add_charts(charts)
+        if self._runtime.stage == "fit" and time.monotonic() > self._next_save:
+            self._save_all()
+
+    on_train_epoch_end = on_test_epoch_end = on_validation_epoch_end
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if not self._led:
+            return
+        summaries = {observer: summary for observer in self._led if (summary := observer._summary())}
+        if summaries and stage != "fit":
+            with reporting("save its results"):
+                self._claim_folder()
+        self._leave(trainer)
+        if summaries and (bar := trainer.progress_bar_callback) and is_kind(bar, "RichProgressBar"):
+            bar.teardown(trainer, pl_module, stage)  # or its last line would come after the verdict
+        for observer, summary in summaries.items():
+            if observer._verbose and trainer.is_global_zero:
+                where = f"\n\nSaved in {observer._run_dir}" if observer._run_dir else ""
+                with reporting("print its results"):
+                    terminal.show(observer._prefix, summary + where)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self._led:
+            self._leave(trainer)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._receive()
+        return {name: value for name, value in vars(self).items() if name != "_runtime"} | {"_led": []}
+
+    def _join(self, runtime: Runtime, siblings: list["Observer"]) -> None:
+        self._receive()
+        number = siblings.index(self) + 1
+        self._label = self._name or ("" if number == 1 else str(number))
+        if self._label in (other._label for other in siblings[: number - 1]):
+            raise ValueError(f"Two {type(self).__name__} callbacks are named {self._label!r}. Rename one.")
+        self._runtime = runtime
+        if runtime.stage == "fit":
+            self._run_dir = None
+        self._start(afresh=runtime.stage == "fit" and runtime.trainer.global_step == 0)
+
+    def _claim_folder(self) -> None:
+        """Every fit gets a folder of its own; validating and testing add to the one before."""
+        trainer = self._runtime.trainer
+        if self._runtime.catalog.is_trial_run:
+            return
+        places = (trainer.log_dir, trainer.default_root_dir, "lightning_logs")
+        log_dir = Path(next(place for place in places if place and "://" not in str(place))).absolute()
+        folder = self._run_dir
+        if folder is None or folder.parent != log_dir:
+            folder = self._runtime.ranks.from_first(lambda: files.claim_folder(log_dir))
+        for observer in self._led:
+            observer._run_dir = folder
+
+    def _save_all(self) -> None:
+        start = time.monotonic()
+        for observer in self._led:
+            if observer._run_dir is not None and observer._summary():
+                with reporting("save its results"), undisturbed():
+                    observer._save(observer._run_dir, self._board())
+        took = time.monotonic() - start
+        self._next_save = time.monotonic() + max(_SECONDS_BETWEEN_SAVES, took / _MOST_TIME_SAVING)
+
+    def _leave(self, trainer: Trainer) -> None:
+        """Runs after an exception too, perhaps on one rank alone, so it must not communicate."""
+        self._runtime.abandon()
+        self._runtime.catalog.clear()
+        if trainer.is_global_zero:
+            self._save_all()
+        for observer in self._led:
+            if observer._handover.is_needed(trainer):
+                with reporting("hand its results back"):
+                    observer._handover.send([observer.state_dict(), str(observer._run_dir or "")])
+        self._led = []
+
+    def _receive(self) -> None:
+        if (sent := self._handover.receive()) is not None:
+            self._restore(sent[0])
+            self._run_dir = Path(sent[1]) if sent[1] else None
+
+
+@contextmanager
+def reporting(action: str) -> Iterator[None]:
+    """A full disk or a broken logger must not end the user's run."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"yearning could not {action}: {type(error).__name__}: {error}", stacklevel=1)

@@ -1,0 +1,260 @@
+"""`ErrorDecomposition`: bias, variance and data mismatch, measured while the model trains."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from lightning.pytorch import LightningModule, Trainer
+from torchmetrics import Metric
+
+from yearning._runtime import scalars
+from yearning._runtime.data.audit import Auditor, Finding
+from yearning._runtime.data.catalog import Catalog
+from yearning._runtime.data.split import Split
+from yearning._runtime.options import Options, column_of
+from yearning._runtime.tally import Evaluation
+from yearning._runtime.training_loss import TrainingLoss
+from yearning.analysis.arrays import Array, checked_costs
+from yearning.analysis.decomposition import dev_sets
+from yearning.analysis.decomposition.result import Decomposition
+from yearning.analysis.decomposition.rules import Goals, Measured
+from yearning.analysis.estimate import Estimate
+from yearning.analysis.measures import Measure, MetricError, TaskError
+from yearning.analysis.metrics import Metrics, named_metrics
+from yearning.analysis.tasks import Task, TaskName
+from yearning.callbacks._observer import Observer, reporting
+from yearning.report import decomposition as views
+from yearning.report import files
+from yearning.report.tensorboard import Board, Charts
+
+
+class ErrorDecomposition(Observer):
+    """Measures train, train-dev and dev error each epoch, and names the gaps that hold the model back.
+
+    A split is a dataset or a DataLoader. Training is bit-identical with and without this callback.
+
+    Args:
+        train_dev: examples drawn like train and never trained on; see `hold_out`. Default: a
+            `train_dev_dataloader()` method on the DataModule or the module.
+        train: the training examples, without random augmentation. Default: the Trainer's.
+        dev: a split, or a dict of several by name. Default: the Trainer's validation data.
+        optimal_error: the least error possible, usually the best human-level error.
+        target_error: the dev error that would be good enough.
+        metrics: torchmetrics metrics to track on every split: one, a list, a dict or a collection.
+        predict: `(module, batch) -> (predictions, targets)`. Default: the arguments of the step's own loss.
+        train_examples: the size of the fixed sample that train error is measured on, or "all".
+        error: a metric, or the name of one in `metrics`, to serve as the error. A score gives 1 - score.
+        groups: which examples fail together, such as one speaker's clips: a key into the batch, a
+            function of the batch, or a dict by split name of these or of arrays.
+        costs: what a mistake on each example costs, given as `groups` is.
+        task: what the outputs of `predict` are, where their shapes don't tell.
+        ignore_index: a target that marks padding, besides -100 and the loss's own.
+        trained_dev: examples like dev that the model trains on.
+        optimal_dev_error: the optimal error on data like dev, if it differs from `optimal_error`.
+        name: tells this callback's scalars and files from those of another of its kind.
+        verbose: whether to print the result at the end.
+    """
+
+    _result: Decomposition | None
+    _history: list[Decomposition]
+    _loss: TrainingLoss
+    _auditor: Auditor
+    _evaluations: Mapping[str, Evaluation]  # behind the latest result of this stage
+    _constants: dict[Split, float]  # each dev set's error for a constant answer
+
+    def __init__(
+        self,
+        *,
+        train_dev: Any = None,
+        train: Any = None,
+        dev: Any = None,
+        optimal_error: float | None = None,
+        target_error: float | None = None,
+        metrics: Metrics | None = None,
+        predict: Callable[[Any, Any], Any] | None = None,
+        train_examples: int | Literal["all"] = 5_000,
+        error: Metric | str | None = None,
+        groups: Any = None,
+        costs: Any = None,
+        task: TaskName | None = None,
+        ignore_index: int | None = None,
+        trained_dev: Any = None,
+        optimal_dev_error: float | None = None,
+        name: str | None = None,
+        verbose: bool = True,
+    ) -> None:
+        super().__init__(
+            Options(predict, task, ignore_index, groups, named_metrics(metrics)), name=name, verbose=verbose
+        )
+        if train_examples != "all" and not (type(train_examples) is int and train_examples > 0):
+            raise ValueError(f"`train_examples` is {train_examples!r}. Give a positive count, or 'all'.")
+        if not (error is None or isinstance(error, Metric | str)):
+            raise TypeError(f"`error` is {error!r}. Give a torchmetrics object, or the name of one in `metrics`.")
+        self._goals = Goals(optimal_error, optimal_dev_error, target_error)
+        self._goals.check(is_rate=False)  # until the task is known, they may be losses
+        self._train, self._train_dev, self._dev, self._trained_dev = train, train_dev, dev, trained_dev
+        self._sample = None if train_examples == "all" else train_examples
+        self._error, self._costs = error, costs
+        self._start(afresh=True)
+
+    @property
+    def result(self) -> Decomposition | None:
+        """The latest measurement, or None before the first."""
+        self._receive()
+        return self._result
+
+    @property
+    def history(self) -> list[Decomposition]:
+        """Every measurement of the fit, oldest first."""
+        self._receive()
+        return list(self._history)
+
+    def extra_metrics(self) -> list[Metric]:
+        return [self._error] if isinstance(self._error, Metric) else []
+
+    def choose_splits(self, catalog: Catalog) -> dict[str, Split]:
+        train, train_dev = catalog.train(self._train, self._sample), catalog.train_dev(self._train_dev)
+        devs = dev_sets.named_dev_sets(catalog.dev(self._dev))
+        if any(dev.is_same_data_as(train) for dev in devs.values()):
+            train = catalog.train(self._train, None)  # so that the gap is exactly 0
+        tests = {dev_sets.test_name(place): test for place, test in enumerate(catalog.test(most=len(devs)))}
+        held = {**({} if train_dev is None else {"train_dev": train_dev}), **devs, **tests}
+        self._findings = self._auditor.audit(train, held, catalog)
+        self._dev_names = list(devs)
+        splits = {"train": train, **held}
+        if self._trained_dev is not None:
+            splits["trained_dev"] = next(iter(catalog.dev({"trained_dev": self._trained_dev}).values()))
+        for option, given in (("groups", self.options.groups), ("costs", self._costs)):
+            if isinstance(given, Mapping):
+                dev_sets.check_split_names(given, option, list(splits), complete=option == "costs")
+        self._split_costs = {name: self._costs_of(name, split) for name, split in splits.items()}
+        return splits
+
+    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]]) -> None:
+        metrics, has_costs = self._runtime.options[self].metrics, self._costs is not None
+        if isinstance(self._error, str) and self._error not in metrics:
+            raise ValueError(f"`error` is {self._error!r}, but `metrics` holds {list(metrics)}. Name one of them.")
+        self._measure: Measure = TaskError(task, has_costs=has_costs)
+        if self._error is not None:
+            metric = metrics[self._error] if isinstance(self._error, str) else self._error
+            name = self._error if isinstance(self._error, str) else type(metric).__name__
+            self._measure = MetricError(metric, dev_sets.printable(name), task, trials[id(metric)], has_costs=has_costs)
+        self._goals.check(is_rate=self._measure.is_rate)
+
+    def observe(self, evaluations: Mapping[str, Evaluation]) -> None:
+        trainer, measure = self._runtime.trainer, self._measure
+        splits = {name: self._measured(name, evaluation) for name, evaluation in evaluations.items()}
+        result = dev_sets.judge_each(splits, self._dev_names, self._goals, measure.name, is_rate=measure.is_rate)
+        if self._runtime.stage == "fit":
+            result = replace(result, epoch=trainer.current_epoch, step=trainer.global_step)
+            self._history.append(result)
+            self._loss.flush(trainer)
+        self._result, self._evaluations = result, evaluations
+        with reporting("log its results"):
+            scalars.log(trainer, views.scalars(result, self._prefix))
+            if board := self._board():
+                board.add_bounds(views.errors_and_gaps(result, self._prefix))
+                board.add_text(f"{self._prefix}/verdict", str(result))
+
+    def missed(self, error: Exception) -> None:
+        super().missed(error)
+        note = "A later evaluation failed, so this may not describe the model as it is now."
+        if self._result is not None and note not in self._result.notes:
+            self._result = replace(self._result, notes=(note, *self._result.notes))
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
+        if self._history:  # resumed: a monitor may look before the next evaluation
+            last = self._history[-1]
+            scalars.offer_to_monitors(trainer, views.scalars(last, self._prefix))
+            self._runtime.measured_at = (last.step or 0, last.epoch or 0)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
+        self._loss.add(trainer, outputs)
+
+    def state_dict(self) -> dict[str, Any]:
+        """JSON text, because anything but tensors and primitives breaks `load_from_checkpoint`."""
+        return {"format_version": files.FORMAT_VERSION, "json": json.dumps(self._document())}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # Testing an earlier checkpoint of this fit must not cut its history short.
+        if not (self._history and hasattr(self, "_runtime") and self._runtime.stage != "fit"):
+            self._restore(state_dict)
+            self._auditor.expect(json.loads(state_dict["json"])["splits"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_evaluations": {}, "_constants": {}, "_auditor": Auditor()}
+
+    def _start(self, *, afresh: bool) -> None:
+        if afresh:
+            self._result = None
+            self._history = []
+            self._loss = TrainingLoss()
+        self._evaluations = {}
+        self._auditor = Auditor()
+        self._constants = {}
+
+    def _restore(self, state_dict: dict[str, Any]) -> None:
+        files.check_version(state_dict["format_version"], "The checkpoint's ErrorDecomposition state")
+        document = json.loads(state_dict["json"])
+        self._history = [Decomposition.from_dict(result) for result in document["history"]]
+        self._result = document["result"] and Decomposition.from_dict(document["result"])
+        self._loss = TrainingLoss.from_list(document["training_loss"])
+
+    def _costs_of(self, name: str, split: Split) -> Array | None:
+        costs = column_of(self._costs, "costs", name, split)
+        return None if costs is None else checked_costs(costs, f"costs for {name}")
+
+    def _measured(self, name: str, evaluation: Evaluation) -> Measured:
+        split, costs, finding = evaluation.split, self._split_costs[name], self._findings.get(name, Finding())
+        if name in self._dev_names and split not in self._constants:
+            self._constants[split] = self._measure.of_constant_answer(evaluation, costs)
+        broken = int(np.isnan(evaluation.outcomes.error).sum())
+        return Measured(
+            self._measure.estimate(evaluation, costs),
+            examples=len(split),
+            metrics={
+                dev_sets.printable(title + key): estimate
+                for title, metric in self._runtime.options[self].metrics.items()
+                for key, estimate in evaluation.metrics[id(metric)].items()
+            },
+            constant_answer_error=self._constants.get(split, np.nan),
+            is_augmented=finding.is_augmented,
+            objection=finding.objection,
+            notes=[f"{broken:,} of {len(split):,} outputs on {name} are not finite."] if broken else finding.notes,
+        )
+
+    def _document(self) -> dict[str, Any]:
+        return {
+            "result": self._result and self._result.to_dict(),
+            "history": [result.to_dict() for result in self._history],
+            "training_loss": self._loss.to_list(),
+            "splits": self._auditor.descriptions,
+        }
+
+    def _charts(self) -> Charts:
+        return views.charts(self._result, self._prefix) if self._result else {}
+
+    def _save(self, folder: Path, board: Board) -> None:
+        stem = "decomposition" + (f"-{self._label}" if self._label else "")
+        if self._runtime.stage != "fit":
+            stem = files.free_stem(folder, f"{stem}.{self._runtime.stage}")
+        document = self._document()
+        for name, evaluation in self._evaluations.items():
+            path, split = files.outcomes_path(folder, stem, name), evaluation.split
+            columns = {"group": evaluation.groups, "cost": self._split_costs[name]}
+            files.write_outcomes(path, evaluation.task, evaluation.outcomes, split.ids, columns)
+            document["task"] = evaluation.task.name
+            document.setdefault("outcomes", {})[name] = path.name
+        files.write_document(folder / f"{stem}.json", document)
+        if board and self._result:
+            views.add_pictures(board, self._result, self._prefix)
+
+    def _summary(self) -> str | None:
+        return str(self._result) if self._evaluations else None
