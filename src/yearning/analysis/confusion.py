@@ -71,7 +71,10 @@ class CountMetric:
         scale = weights.sum() / np.square(weights).sum()
         trials = 1 / max(float((shares**2 / np.maximum(denominators * scale, 1)).sum()), 1e-12)
         leave_outs, units = self._value(counts - by_block), count_units(len(label), groups)
-        return jackknife_estimate(value, leave_outs, is_rate=True, units=units, most_trials=trials)
+        # Classes with an example or two bias an average by more than the jackknife can see.
+        scores, doubts = counts[0, 0] / np.maximum(denominators, 1e-12), shares / (1 + denominators * scale) ** 2
+        slack = (float(doubts @ scores), float(doubts @ (1 - scores)))
+        return jackknife_estimate(value, leave_outs, is_rate=True, units=units, most_trials=trials, slack=slack)
 
     def of_constant_answer(self, outcomes: Outcomes, costs: Array | None) -> float:
         _, label, weights = _rows(outcomes, costs)

@@ -9,7 +9,6 @@ from yearning.analysis.arrays import Array, codes
 from yearning.analysis.estimate import Estimate
 
 _TAIL = 0.025
-_BIAS_MARGIN = 3  # the jackknife sees only part of the bias when classes have one or two examples
 _NORMAL_QUANTILE = 1.959963984540054
 
 
@@ -76,13 +75,19 @@ def count_units(examples: int, groups: Array | None) -> int:
 
 
 def jackknife_estimate(
-    value: float, leave_outs: Array, *, is_rate: bool, units: int, most_trials: float = math.inf
+    value: float,
+    leave_outs: Array,
+    *,
+    is_rate: bool,
+    units: int,
+    most_trials: float,
+    slack: tuple[float, float] = (0, 0),
 ) -> Estimate:
     """An interval for any statistic, from its values with each block of examples left out in turn.
 
     A rate gets the Clopper-Pearson interval of the number of trials that explains its variance, up to
     `most_trials`. A perfect score has no variance, and counts the independent `units` instead.
-    The interval also spans the estimated bias: macro F1, for one, runs low when classes are small.
+    The interval also spans the bias that the jackknife finds, or `slack` (below, above) if that is more.
     """
     leave_outs = leave_outs[np.isfinite(leave_outs)]
     blocks = len(leave_outs)
@@ -92,7 +97,7 @@ def jackknife_estimate(
         return Estimate(value, *((0.0, 1.0) if is_rate else (-math.inf, math.inf)))
     variance = float((blocks - 1) * leave_outs.var()) * _student_widening(blocks)
     bias = (blocks - 1) * (float(leave_outs.mean()) - value)
-    least, most = sorted((value, value - _BIAS_MARGIN * bias))
+    least, most = min(value - slack[0], value - bias), max(value + slack[1], value - bias)
 
     if is_rate and 0 <= value <= 1:
         least, most = max(least, 0.0), min(most, 1.0)

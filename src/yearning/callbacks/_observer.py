@@ -104,15 +104,15 @@ class Observer(Callback, ABC):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         observers = [item for item in callbacks_of(trainer) if isinstance(item, Observer)]
-        self._led = observers if observers[0] is self and stage != "predict" else []
-        if not self._led:
+        self._led = []
+        if observers[0] is not self or stage == "predict":
             return
-        self._receive()
         earlier = self._runtime.catalog.loaders if hasattr(self, "_runtime") else None
-        runtime = Runtime(trainer, cast(Stage, stage), observers, earlier)
+        runtime = Runtime(trainer, cast(Stage, getattr(stage, "value", stage)), observers, earlier)
         self._has_charts, self._next_save = stage != "fit", time.monotonic() + _SECONDS_BETWEEN_SAVES
         for observer in observers:
             observer._join(runtime, [other for other in observers if type(other) is type(observer)])
+        self._led = observers
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._led:

@@ -32,7 +32,7 @@ class Surveyor:
         if any(_is_rotation(*pair, count) for pair in zip(leaves(batch), leaves(turned), strict=False)):
             return Surveyed(batch, count, hashes, keeps_order=True)
         sizes = set(lengths(batch))
-        dropped_some = len(sizes) == 1 and not any(count in shape(leaf)[:2] for leaf in leaves(batch))
+        dropped_some = len(sizes) == 1 and not all(count in shape(leaf)[:2] for leaf in leaves(batch) if shape(leaf))
         return Surveyed(batch, sizes.pop() if dropped_some else count, hashes, keeps_order=False)
 
 

@@ -1,0 +1,14 @@
+import logging
+
+import pytest
+import torch
+
+torch.set_num_threads(1)  # the tests run in several processes
+for namespace in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning"):
+    logging.getLogger(namespace).setLevel(logging.ERROR)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)

@@ -1,0 +1,140 @@
+"""Fits under two-process DDP and prints nothing; a failed assertion fails the script. Run by `test_two_ranks.py`."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import lightning as L
+import pytest
+import torch
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from sklearn.metrics import roc_auc_score
+from torch.utils.data import TensorDataset, random_split
+from torchmetrics.classification import MulticlassAUROC
+
+import yearning as yn
+from tests.contract.scenarios import Scenario
+from tests.contract.subjects import SUBJECTS
+from tests.support import (
+    DEV,
+    TEST,
+    TRAIN,
+    TRAIN_DEV,
+    Classifier,
+    Echo,
+    Examples,
+    Stream,
+    diagnose,
+    error_rate,
+    errors_of,
+    loader,
+    outputs,
+    trainer,
+    true_errors,
+)
+
+warnings.filterwarnings("error", "yearning")
+torch.set_num_threads(1)
+
+
+class Data(L.LightningDataModule):
+    def train_dataloader(self):
+        return loader(TRAIN, shuffle=True)
+
+    def val_dataloader(self):
+        return loader(DEV)
+
+    def test_dataloader(self):
+        return loader(TEST)
+
+
+def rank_zeros_copy(module):
+    """The module as a checkpoint holds it: each rank has its own BatchNorm statistics."""
+    copy = Classifier()
+    copy.load_state_dict(module.trainer.strategy.broadcast(module.state_dict()))
+    return copy
+
+
+def contract(ddp):
+    for subject in SUBJECTS.values():
+        _, without = Scenario().fit(**ddp)
+        module, observed = Scenario().fit(callback := subject.make(), EarlyStopping(subject.monitor), **ddp)
+        assert observed == without
+        assert subject.figures(callback) == pytest.approx(subject.truth(rank_zeros_copy(module)))
+        assert callback.run_dir == module.trainer.strategy.broadcast(callback.run_dir)
+
+
+def five_examples(ddp):
+    five = TensorDataset(torch.tensor([[1.0, index / 9] for index in range(5)]), torch.tensor([1, 0, 0, 0, 0]))
+    for batch_size in (1, 2, 8):
+        assert diagnose(Echo(), five, loader(five, batch_size=batch_size), fit=ddp).result.dev.value == 1 / 5
+
+
+class Sharded(Stream):
+    def __iter__(self):
+        return (self.examples[index] for index in range(torch.distributed.get_rank(), len(self.examples), 2))
+
+
+def streams_groups_and_metrics(ddp):
+    for wrap in (Examples, Stream, Sharded):
+        options = {"train_dev": wrap(TRAIN_DEV), "dev": wrap(DEV), "groups": lambda batch: batch[0][:, 0].round()}
+        result = diagnose(module := Classifier(), metrics={"auroc": MulticlassAUROC(3)}, fit=ddp, **options).result
+        copy = rank_zeros_copy(module)
+        logits, labels = outputs(copy, DEV)
+        expected = yn.decompose(train=0.0, dev=logits.argmax(1) != labels, groups={"dev": DEV[:][0][:, 0].round()})
+        assert errors_of(result) == pytest.approx(true_errors(copy))
+        assert result.dev.bounds == pytest.approx(expected.dev.bounds)
+        auroc = roc_auc_score(labels, logits.softmax(1), multi_class="ovr")
+        assert result.metrics["dev"]["auroc"].value == pytest.approx(auroc, abs=1e-6)
+
+
+def splits_on_differently_seeded_ranks(ddp):
+    L.seed_everything(torch.distributed.get_rank())
+    train, train_dev = yn.hold_out(TRAIN, 22)
+    assert diagnose(Classifier(), train, train_dev=train_dev, fit=ddp).result.examples["train_dev"] == 22
+    train, train_dev = random_split(TRAIN, [128, 22])
+    with pytest.raises(ValueError, match="The ranks hold different train datasets"):
+        diagnose(Classifier(), train, train_dev=train_dev, fit=ddp)
+
+
+def a_failure_on_one_rank(ddp):
+    def predict(module, batch):
+        if module.global_rank == 1 and module.current_epoch == 1:
+            raise MemoryError("on one rank")
+        return module(batch[0]), batch[1]
+
+    with pytest.warns(UserWarning, match="yearning skipped an evaluation.*on one rank"):
+        callback = diagnose(Classifier(), predict=predict, fit=ddp | {"max_epochs": 3})
+    assert [result.epoch for result in callback.history] == [0, 2]
+
+
+def results_reach_the_parent(ddp):
+    for subject in SUBJECTS.values():
+        callback, module = subject.make(), Classifier()
+        saver = ModelCheckpoint("saved", monitor=subject.monitor)
+        fitter = trainer(callback, saver, enable_checkpointing=True, **ddp)
+        fitter.fit(module, Data())
+        assert subject.figures(callback) == pytest.approx(subject.truth(module))
+        folder = callback.run_dir
+        fitter.test(module, Data(), ckpt_path="best", verbose=False)
+        best = Classifier.load_from_checkpoint(saver.best_model_path)
+        assert subject.figures(callback) == pytest.approx(subject.truth(best))
+        assert callback.result.test.value == pytest.approx(error_rate(best, TEST))
+        assert (len(callback.history), callback.run_dir) == (2, folder)
+
+
+if __name__ == "__main__":
+    options = {"strategy": sys.argv[1], "devices": 2}
+    if sys.argv[1] == "ddp":
+        for check in (
+            contract,
+            five_examples,
+            streams_groups_and_metrics,
+            splits_on_differently_seeded_ranks,
+            a_failure_on_one_rank,
+        ):
+            check(options)
+        torch.distributed.barrier()
+    else:
+        results_reach_the_parent(options)
+    Path("finished").touch()

@@ -1,0 +1,44 @@
+"""The private Lightning names that we rely on still do what we think."""
+
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from torch.utils.data import SubsetRandomSampler
+
+from tests.contract.scenarios import Notebook
+from tests.support import DEV, TRAIN, Classifier, loader, trainer
+from yearning._runtime import lightning_private as private
+
+
+def test_loaders_steps_and_transfer_hooks():
+    train, dev, seen = loader(TRAIN), {"only": loader(DEV)}, {}
+
+    class Asking(Classifier):
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            return dataloader_idx if batch is None else batch
+
+        def on_fit_start(self):
+            seen["early"] = private.loaders_in_use(self.trainer, "val"), private.request_loaders(self.trainer, "val")
+            seen["undefined"] = private.request_loaders(self.trainer, "test")
+
+        def on_validation_epoch_end(self):
+            seen["validation step"] = private.logging_step(self.trainer)
+
+        def on_train_epoch_end(self):
+            seen["epoch step"] = private.logging_step(self.trainer)
+            seen["in use"] = private.loaders_in_use(self.trainer, "train"), private.loaders_in_use(self.trainer, "val")
+            seen["transferred"] = private.before_batch_transfer(self, None, 3)
+
+    trainer(logger=(notebook := Notebook())).fit(Asking(), train, dev)
+    steps = {name: step for step, name, _ in notebook.rows}
+    assert seen == {
+        "early": (None, dev),
+        "undefined": None,
+        "validation step": steps["val_loss"],
+        "epoch step": steps["train_loss_epoch"],
+        "in use": (train, dev),
+        "transferred": 3,
+    }
+
+
+def test_the_sampler_inside_lightnings_wrapper():
+    sampler = SubsetRandomSampler([1, 2])
+    assert private.users_sampler(DistributedSamplerWrapper(sampler, num_replicas=2, rank=0)) is sampler
