@@ -19,7 +19,7 @@ from benchmarks.overhead import Plain
 
 CLASSES = 1_000
 CALLBACKS = {
-    "none": lambda: [],
+    "none": list,
     "defaults": lambda: [yn.ErrorDecomposition(verbose=False)],
     "macro F1 as the error, top-5 accuracy tracked": lambda: [
         yn.ErrorDecomposition(

@@ -187,6 +187,19 @@ def test_a_model_that_needs_full_batches():
     assert_read_correctly(module, wrap=lambda data: loader(data, drop_last=True))
 
 
+@pytest.mark.parametrize("wrap", [lambda data: data, Examples])
+def test_batches_are_never_joined_for_a_step_that_depends_on_its_batch(wrap):
+    def centred(x):
+        return module(x - x.mean(0))
+
+    module = with_loss(lambda self, batch: F.cross_entropy(centred(batch[0]), batch[1]), nn.Linear(6, 3))
+    nn.init.zeros_(module.net.weight)  # so that nothing shows before training
+    result = diagnose(module, wrap(TRAIN)).result
+    expected = true_errors(module, lambda x: torch.cat([centred(part) for part in x.split(16)]), train=TRAIN, dev=DEV)
+    assert errors_of(result) == pytest.approx(expected)
+    assert expected["train"] != true_errors(module, centred)["train"]
+
+
 def test_a_datamodule_with_transfer_hooks():
     class Data(L.LightningDataModule):
         def train_dataloader(self):
@@ -288,7 +301,7 @@ def refusals():
     yield pytest.param(lambda s, b: F.cross_entropy(s(b[0])[b[1] > 0], b[1][b[1] > 0]), "same number", id="filtered")
 
 
-@pytest.mark.parametrize(("loss", "reason"), refusals())
+@pytest.mark.parametrize(("loss", "reason"), list(refusals()))
 def test_what_would_be_misread_is_refused_before_training(loss, reason):
     module = with_loss(loss)
     with pytest.raises(ValueError, match=rf"(?s){reason}.*def predict\(module, batch\):.*return module\(x\), y"):

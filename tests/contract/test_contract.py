@@ -142,10 +142,12 @@ def test_two_instances_share_each_pass_and_keep_their_own_state(subject):
         assert all(subject.figures(callback) == pytest.approx(subject.truth(module)) for callback in callbacks)
         return sum(rows) - len(callbacks) * (len(TRAIN) + len(TRAIN_DEV) + len(DEV))
 
-    one_epoch = rows_evaluated(subject.make(), subject.make(), max_epochs=1)
-    assert rows_evaluated(subject.make(), subject.make(), max_epochs=2) - one_epoch == len(TRAIN) + len(
-        TRAIN_DEV
-    ) + len(DEV)
+    def rows_an_epoch(count):
+        one, two = (rows_evaluated(*(subject.make() for _ in range(count)), max_epochs=epochs) for epochs in (1, 2))
+        return two - one
+
+    # Each split once, and the first batch of train and of train-dev again to check that joining batches is harmless.
+    assert rows_an_epoch(2) == rows_an_epoch(1) == len(TRAIN) + len(TRAIN_DEV) + len(DEV) + 2 * 16
 
     module, _ = Scenario().fit(first := subject.make(), second := subject.make())
     module.trainer.save_checkpoint("both.ckpt")
@@ -198,7 +200,7 @@ def test_a_model_that_diverges_is_reported_and_left_to_train(subject):
 
 class FailsOnExtraPasses(Classifier):
     def validation_step(self, batch, batch_idx):
-        if self.global_step and len(batch[0]) == len(TRAIN_DEV) % 16 and self.current_epoch in self.bad_epochs:
+        if self.global_step and torch.equal(batch[0][0], TRAIN_DEV[0][0]) and self.current_epoch in self.bad_epochs:
             raise RuntimeError("out of memory")
         super().validation_step(batch, batch_idx)
 

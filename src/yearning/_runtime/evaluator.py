@@ -11,8 +11,10 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torchmetrics import Metric
 
+from yearning._runtime.data.batches import Batch
 from yearning._runtime.data.split import Split
 from yearning._runtime.isolation import batch_mover, evaluating
+from yearning._runtime.joining import Joiner
 from yearning._runtime.options import Options
 from yearning._runtime.ranks import Ranks
 from yearning._runtime.reading.predict_reader import PredictReader
@@ -76,14 +78,22 @@ class Evaluator:
     def _one_pass(self, job: Job, tally: Tally) -> Share | None:
         """None if outputs that were taken for probabilities prove to be logits."""
         move, index = batch_mover(self._trainer), job.validation_index or 0
+
+        def read(batch: Batch) -> Pair:
+            predictions, targets = read_on_device(move(batch.data, index), batch.rows, index)
+            return (
+                (predictions, targets)
+                if batch.keep == batch.rows
+                else (predictions[: batch.keep], targets[: batch.keep])
+            )
+
         with (
             suppress(NotProbabilitiesError),
-            self.reader.reading() as read,
-            closing(job.split.batches()) as batches,
+            self.reader.reading() as read_on_device,
+            closing(self._joiner.read(job.split, read)) as pairs,
         ):
-            for data, rows, keep in batches:
-                predictions, targets = read(move(data, index), rows, index)
-                tally.add(*((predictions, targets) if keep == rows else (predictions[:keep], targets[:keep])))
+            for pair in pairs:
+                tally.add(*pair)
             return tally.share()
         return None
 
@@ -101,6 +111,9 @@ class Evaluator:
             else:
                 self.reader = PredictReader(teacher, options.predict, options.task, options.ignore_index)
             pairs = [pair for job, probe in zip(jobs, probes, strict=True) for pair in self._try_split(job, probe)]
+            with self.reader.reading() as read:
+                module, (data, rows, _) = self._trainer.lightning_module, teacher.first()
+                self._joiner = Joiner(module, partial(read, data, rows, teacher.dataloader_idx), rows)
             self.trials = {key: self._try_metric(metric, pairs) for key, metric in self.metrics.items()}
 
     def _try_split(self, job: Job, probe: Probe) -> list[Pair]:

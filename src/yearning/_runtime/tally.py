@@ -23,6 +23,7 @@ from yearning.analysis.tasks import Task
 
 _CHUNK_VALUES = 2**20  # scoring many small batches at once saves most of the cost of each
 _CHUNK_BATCHES = 256
+_RECENT_PARTS = 16  # many small arrays among freed logits would keep the heap from reusing that space
 _MOST_STORED_VALUES = 10_000_000
 
 Share = tuple[list[Outcomes], list[dict[int, State]]]  # one rank's outcomes, and its states of each metric
@@ -45,6 +46,7 @@ class Tally:
         self._waiting: list[tuple[Any, Any]] = []
         self._waiting_values = 0
         self._parts: list[Outcomes] = []
+        self._recent: list[Outcomes] = []
         self._stores: Array | None = None
 
     def add(self, predictions: Any, targets: Any) -> None:
@@ -68,7 +70,7 @@ class Tally:
     def share(self) -> Share:
         """What this rank has, to be gathered and given to `finish`."""
         self._flush()
-        return self._parts, [metric.states for metric in self._blocked.values()]
+        return self._parts + self._recent, [metric.states for metric in self._blocked.values()]
 
     def finish(self, shares: Sequence[Share], ranks: Ranks) -> Evaluation:
         outcomes = Outcomes.join([part for parts, _ in shares for part in parts])
@@ -106,7 +108,10 @@ class Tally:
         else:
             part = Outcomes.of_sequences(predictions, targets)
             self._update_metrics(part, predictions, targets, rows)
-        self._parts.append(part)
+        self._recent.append(part)
+        if len(self._recent) == _RECENT_PARTS:
+            self._parts.append(Outcomes.join(self._recent))
+            self._recent = []
 
     def _update_metrics(self, part: Outcomes, predictions: Any, targets: Any, rows: Array) -> None:
         if self._blocks is not None and not np.isnan(part.error).any():

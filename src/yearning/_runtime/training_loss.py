@@ -36,7 +36,7 @@ class TrainingLoss:
 
     def flush(self, trainer: Trainer) -> None:
         if self._losses:
-            mean = torch.stack([loss.reshape(()).float() for loss in self._losses]).mean().item()
+            mean = torch.hstack(self._losses).float().mean().item()
             # Lightning hands callbacks the loss already divided for accumulation.
             self._points.append((trainer.global_step, mean * trainer.accumulate_grad_batches))
             self._losses = []

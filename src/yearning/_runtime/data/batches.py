@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from numbers import Number
 from typing import Any, NamedTuple
@@ -61,6 +62,22 @@ def rebuilt(item: Any, change: Callable[[Any], Any]) -> Any:
 def copied(batch: Any) -> Any:
     """A copy that a step may change in place."""
     return rebuilt(batch, lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else copy.copy(leaf))
+
+
+def are_alike(batches: list[Any]) -> bool:
+    """Whether batches from the default collate function differ only in their number of rows."""
+    return len({tuple((type(leaf), shape(leaf)[1:]) for leaf in leaves(batch)) for batch in batches}) == 1
+
+
+def concatenated(batches: list[Any]) -> Any:
+    """One new batch of all the rows of batches that `are_alike`."""
+    columns = zip(*map(leaves, batches), strict=True)
+
+    def join(first: Any) -> Any:
+        parts = next(columns)
+        return torch.cat(parts) if isinstance(first, Tensor) else type(first)(itertools.chain(*parts))
+
+    return rebuilt(batches[0], join)
 
 
 def rotated(leaf: Any, axis: int = 0) -> Any:

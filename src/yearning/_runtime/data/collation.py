@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import default_collate
 
-from yearning._runtime.data.batches import digest, leaves, lengths, rotated, shape
+from yearning._runtime.data.batches import digest, leaves, lengths, rotated, row_digests, shape
 
 
 class Surveyed(NamedTuple):
@@ -24,8 +24,12 @@ class Surveyor:
     collate: Callable[[list[Any]], Any]
 
     def __call__(self, examples: list[Any]) -> Surveyed:
-        hashes, count = [digest(example) for example in examples], len(examples)
-        if self.collate is default_collate or len(set(hashes)) == 1:
+        count = len(examples)
+        if self.collate is default_collate:
+            batch = default_collate(examples)
+            return Surveyed(batch, count, row_digests(list(leaves(batch)), count).tolist(), keeps_order=True)
+        hashes = [digest(example) for example in examples]
+        if len(set(hashes)) == 1:
             return Surveyed(self.collate(examples), count, hashes, keeps_order=True)
         turned = self.collate([copy.copy(example) for example in rotated(examples)])
         batch = self.collate(examples)

@@ -1,14 +1,23 @@
 """A split whose examples can be fetched by index."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from yearning._runtime.data.batches import Batch, copied, digest, rotated, row_digests, size_in_bytes
+from yearning._runtime.data.batches import (
+    Batch,
+    are_alike,
+    concatenated,
+    copied,
+    digest,
+    rotated,
+    row_digests,
+    size_in_bytes,
+)
 from yearning._runtime.data.collation import Surveyor
 from yearning._runtime.data.origins import Indices, as_array, backing_tensors, origins
 from yearning._runtime.data.recipe import Recipe, is_in_dataset_order
@@ -22,6 +31,7 @@ _RANDOMNESS_CHECKS = 128  # finds a transform that fires on 3% of examples 999 t
 _COLLATE_CHECKS = 8
 _CHANGE_CHECKS = 4
 _PROBE_EXAMPLES = 32
+_FEWEST_JOINED = 4
 _MOST_HASHED_ROWS, _MOST_HASHED_BYTES = 200_000, 2**30
 _CHUNK_BYTES = 2**22
 
@@ -61,6 +71,7 @@ class IndexedSplit(Split):
             )
 
         surveys = ranks.gather(lambda: self._survey(cache_bytes))
+        self._is_joinable = is_default and are_alike(self._cache)
         self.hashes = np.concatenate([hashes for hashes, _, _ in surveys])
         self.has_index_ids = all(keeps_order for _, keeps_order, _ in surveys)
         counts = [count for _, _, count in surveys]
@@ -72,6 +83,21 @@ class IndexedSplit(Split):
         with undisturbed(*([self._dataset, self._recipe.collate] if rest and not self._tensors else [])):
             loaded = itertools.chain(map(copied, self._cache), self._load(rest, self._recipe.collate))
             yield from map(Batch, loaded, self._rows, self._kept_rows())
+
+    def joined_batches(self, most_rows: int) -> Iterator[Batch] | None:
+        count, size = most_rows // self._recipe.batch_size, self._recipe.batch_size
+        if min(count, len(self._share)) < _FEWEST_JOINED or self._recipe.full_batches:
+            return None
+        starts = range(0, len(self._share), count)
+        if self._tensors:
+            tensors, rows = self._tensors[0], self._tensors[1][self._share.start * size : self._share.stop * size]
+            parts: Iterator[Any] = (_take(tensors, rows[start * size : (start + count) * size]) for start in starts)
+        elif self._is_joinable and len(self._cache) == len(self._share):
+            parts = (concatenated(self._cache[start : start + count]) for start in starts)
+        else:
+            return None
+        sizes = [sum(self._rows[start : start + count]) for start in starts]
+        return map(Batch, parts, sizes, sizes)
 
     def probe_batches(self) -> list[Batch]:
         short = self._positions((len(self._indices) - 1) // self._recipe.batch_size)  # models trip on it
@@ -159,8 +185,7 @@ class IndexedSplit(Split):
     def _load(self, numbers: range, collate: Callable[[list[Any]], Any]) -> Iterable[Any]:
         if self._tensors:
             tensors, rows = self._tensors
-            picks = (torch.from_numpy(rows[self._positions(number)]) for number in numbers)
-            return ([tensor.index_select(0, pick.to(tensor.device)) for tensor in tensors] for pick in picks)
+            return (_take(tensors, rows[self._positions(number)]) for number in numbers)
         if not numbers:
             return ()
         batches = [self._indices[self._positions(number)].tolist() for number in numbers]
@@ -205,11 +230,13 @@ def _row_bytes(tensors: tuple[torch.Tensor, ...]) -> int:
     return max(sum(tensor[0].nbytes for tensor in tensors), 1)
 
 
+def _take(tensors: tuple[torch.Tensor, ...], rows: Array) -> list[torch.Tensor]:
+    """What the default collate function makes of these rows of a `TensorDataset`."""
+    picks = torch.from_numpy(rows)
+    return [tensor.index_select(0, picks.to(tensor.device)) for tensor in tensors]
+
+
 def _hash_rows(tensors: tuple[torch.Tensor, ...], rows: Array) -> Array:
-    chunks = torch.from_numpy(rows).split(max(_CHUNK_BYTES // _row_bytes(tensors), 1))
-    hashes = [
-        row_digests([tensor.index_select(0, chunk.to(tensor.device)) for tensor in tensors], len(chunk))
-        for chunk in chunks
-        if len(chunk)
-    ]
-    return np.concatenate([np.empty(0, np.uint64), *hashes])
+    step = max(_CHUNK_BYTES // _row_bytes(tensors), 1)
+    chunks = (rows[start : start + step] for start in range(0, len(rows), step))
+    return np.concatenate([np.empty(0, np.uint64), *(row_digests(_take(tensors, part), len(part)) for part in chunks)])

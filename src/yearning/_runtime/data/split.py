@@ -1,7 +1,7 @@
 """What evaluation needs from a split, however its examples are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,10 @@ class Split(ABC):
     def is_same_data_as(self, train: "Split") -> bool:
         is_same_size = len(self) == train.population
         return is_same_size and (self.source is train.source or count_shared(self.origins, train.origins) == len(self))
+
+    def joined_batches(self, most_rows: int) -> Iterator[Batch] | None:
+        """The examples of `batches` in fewer, larger batches, if that is possible and worth it."""
+        return None
 
     def population_hashes(self) -> Array:
         """The hashes of as much of the population as is cheap to read."""
