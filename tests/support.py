@@ -150,3 +150,9 @@ def errors_of(result):
 def true_errors(module, forward=None, **splits):
     splits = splits or {"train": TRAIN, "train_dev": TRAIN_DEV, "dev": DEV}
     return {name: error_rate(module, data, forward) for name, data in splits.items()}
+
+
+def shown(share):
+    """`pytest -sv` prints the figures that docs/intervals.md quotes."""
+    print(f"{share:.1%}", end=" ")
+    return share

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import yearning as yn
+from tests.support import shown
 from yearning.analysis.confusion import CountMetric
 from yearning.analysis.intervals import mean_estimate
 from yearning.analysis.outcomes import Outcomes
@@ -19,7 +20,7 @@ def binomial(wrong, n):
 def coverage(draw, truth, runs=RUNS):
     generator = np.random.default_rng(0)
     estimates = [draw(generator) for _ in range(runs)]
-    return np.mean([estimate.low <= truth <= estimate.high for estimate in estimates])
+    return shown(np.mean([estimate.low <= truth <= estimate.high for estimate in estimates]))
 
 
 @pytest.mark.parametrize(("wrong", "n"), [(0, 2), (0, 50), (1, 50), (25, 50), (50, 50), (7, 20_000)])
@@ -32,10 +33,12 @@ def test_gaps_cover_at_every_pair_of_rates(n, m):
     upper, lower = ([binomial(wrong, size) for wrong in range(size + 1)] for size in (n, m))
     low, high = np.moveaxis(np.array([[(a - b).bounds for b in lower] for a in upper]), -1, 0)
     rates = [0, 0.002, 0.01, 0.03, 0.1, 0.25, 0.5, 0.9]
+    covered = []
     for p in rates:
         for q in rates:
             chance = np.outer(stats.binom.pmf(range(n + 1), n, p), stats.binom.pmf(range(m + 1), m, q))
-            assert chance[(low <= p - q) & (p - q <= high)].sum() >= 0.95
+            covered.append(chance[(low <= p - q) & (p - q <= high)].sum())
+    assert shown(min(covered)) >= 0.95
 
 
 @pytest.mark.parametrize(("groups", "size"), [(5, 10), (10, 5), (25, 20)])
@@ -104,11 +107,11 @@ def test_gaps_that_are_zero_are_rarely_named(n, rate):
         train, train_dev, dev = generator.random((3, n)) < rate
         return bool(yn.decompose(train=train, train_dev=train_dev, dev=dev, optimal_error=rate).causes)
 
-    assert np.mean([names_any() for _ in range(RUNS)]) <= 0.05
+    assert shown(np.mean([names_any() for _ in range(RUNS)])) <= 0.05
 
 
 def test_a_real_gap_is_found():
     generator = np.random.default_rng(0)
     runs = (generator.random((3, 500)) < np.array([[0.05], [0.05], [0.12]]) for _ in range(200))
     found = ["data_mismatch" in yn.decompose(train=a, train_dev=b, dev=c).causes for a, b, c in runs]
-    assert np.mean(found) >= 0.9
+    assert shown(np.mean(found)) >= 0.9

@@ -27,6 +27,7 @@ from tests.support import (
     diagnose,
     loader,
     outputs,
+    shown,
     tagged,
     with_loss,
 )
@@ -195,7 +196,7 @@ def test_the_interval_of_any_metric_covers(metric, task, draw, expected):
         estimate = blocked.estimates([blocked.states], 50, 60)[""]
         return estimate.low <= expected <= estimate.high
 
-    assert np.mean([covers() for _ in range(300)]) >= 0.93
+    assert shown(np.mean([covers() for _ in range(300)])) >= 0.93
 
 
 class Unmergeable(torchmetrics.Metric):
