@@ -59,6 +59,17 @@ def test_without_a_target_the_largest_gap_is_not_called_a_fault():
     assert "Short of the 5.0% target" in text(yn.decompose(train=0.01, train_dev=0.11, dev=0.11, target_error=0.05))
 
 
+def test_what_is_uncertain_is_not_stated_as_fact():
+    errors = {"train": mistakes(0.027, 5000), "train_dev": mistakes(0.03, 100), "dev": mistakes(0.08, 100)}
+    assert "Clear gap: bias." in text(yn.decompose(**errors))
+    assert "Data mismatch is uncertain, and may be the largest gap" in text(yn.decompose(**errors))
+    assert "Can't tell if the 5.0% target is met" in text(yn.decompose(**errors, target_error=0.05))
+
+
+def test_a_target_that_looks_like_an_accuracy_is_questioned():
+    assert "If it is an accuracy" in text(yn.decompose(train=0.1, dev=0.2, target_error=0.95))
+
+
 def test_an_easier_dev_set_gives_a_negative_mismatch():
     result = yn.decompose(train=0.01, train_dev=0.1, dev=0.06, optimal_error=0)
     assert result.data_mismatch.value == pytest.approx(-0.04)

@@ -17,6 +17,7 @@ import yearning as yn
 from tests.support import (
     DEV,
     QUIET,
+    TEST,
     TRAIN,
     TRAIN_DEV,
     Classifier,
@@ -194,7 +195,7 @@ def test_batches_are_never_joined_for_a_step_that_depends_on_its_batch(wrap):
 
     module = with_loss(lambda self, batch: F.cross_entropy(centred(batch[0]), batch[1]), nn.Linear(6, 3))
     nn.init.zeros_(module.net.weight)  # so that nothing shows before training
-    result = diagnose(module, wrap(TRAIN)).result
+    result = diagnose(module, loader(wrap(TRAIN))).result
     expected = true_errors(module, lambda x: torch.cat([centred(part) for part in x.split(16)]), train=TRAIN, dev=DEV)
     assert errors_of(result) == pytest.approx(expected)
     assert expected["train"] != true_errors(module, centred)["train"]
@@ -282,7 +283,15 @@ def refusals():
 
     def masked(self, batch):
         scores, labels = logits(self, batch)[:, :, None].expand(-1, -1, 4), batch[1][:, None].expand(-1, 4)
-        return (F.cross_entropy(scores, labels, reduction="none") * (labels != 0)).mean()
+        return (F.cross_entropy(scores, labels, reduction="none") * (batch[0][:, :4] > 0)).mean()
+
+    def premasked(self, batch):
+        mask = (batch[0][:, 3:] > 0).float()
+        return F.mse_loss(logits(self, batch) * mask, batch[0][:, :3] * mask, reduction="sum") / mask.sum()
+
+    def rescaled(self, batch):
+        mask = (batch[0][:, 3:] > 0).float()
+        return (F.l1_loss(logits(self, batch), batch[0][:, :3], reduction="none") * (mask / mask.mean())).mean()
 
     def side_loss(self, batch):
         hinge = (1 - logits(self, batch) * F.one_hot(batch[1], 3)).relu().mean()
@@ -292,6 +301,9 @@ def refusals():
         return F.cross_entropy(logits(self, batch) @ logits(self, batch).T, torch.arange(len(batch[0])))
 
     yield pytest.param(lambda self, batch: logits(self, batch).square().mean(), "no loss that we know", id="unknown")
+    yield pytest.param(lambda s, b: F.cross_entropy(s(b[0]) - F.one_hot(b[1], 3), b[1]), "on the labels", id="margin")
+    yield pytest.param(premasked, "masks its loss by hand", id="masked before the loss")
+    yield pytest.param(rescaled, "masks its loss by hand", id="scaled mask")
     yield pytest.param(mixup, "2 losses", id="mixup")
     yield pytest.param(masked, "masks its loss by hand", id="masked")
     yield pytest.param(side_loss, "more of the batch", id="side loss")
@@ -304,8 +316,11 @@ def refusals():
 @pytest.mark.parametrize(("loss", "reason"), list(refusals()))
 def test_what_would_be_misread_is_refused_before_training(loss, reason):
     module = with_loss(loss)
-    with pytest.raises(ValueError, match=rf"(?s){reason}.*def predict\(module, batch\):.*return module\(x\), y"):
+    with pytest.raises(
+        ValueError, match=rf"(?s){reason}.*def predict\(module, batch\):.*return module\(x\), y"
+    ) as error:
         diagnose(module)
+    assert ("counted = ..." in str(error.value)) == (reason in ("masks its loss by hand", "same number"))
     assert module.trainer.global_step == 0
     assert_read_correctly(module, predict=lambda module, batch: (module(batch[0]), batch[1]))
 
@@ -335,3 +350,65 @@ def test_the_predict_to_write_fits_dict_batches():
     train, dev = (Examples(data, lambda x, y: {"image": x, "label": y}) for data in (TRAIN, DEV))
     with pytest.raises(ValueError, match=r"return module\(batch\['image'\]\), batch\['label'\]"):
         diagnose(module, train, dev)
+
+
+def raw(data):
+    return TensorDataset(data[:][0] * 50 + 100, data[:][1])
+
+
+def scaled(batch):
+    return (batch[0] - 100) / 50, batch[1]
+
+
+def test_each_split_is_prepared_by_the_step_written_for_it():
+    class Scaling(Classifier):
+        def training_step(self, batch, batch_idx):
+            return self.loss(scaled(batch))
+
+        def test_step(self, batch, batch_idx):
+            self.loss((-batch[0], batch[1]))
+
+    callback = diagnose(module := Scaling(), raw(TRAIN), train_dev=raw(TRAIN_DEV))
+    module.trainer.test(module, loader(TensorDataset(-TEST[:][0], TEST[:][1])), verbose=False)
+    assert errors_of(callback.result) == pytest.approx(true_errors(module) | true_errors(module, test=TEST))
+
+
+def test_dev_batches_with_a_field_that_training_batches_lack():
+    class Named(Classifier):
+        def validation_step(self, batch, batch_idx):
+            x, y, _ = batch
+            self.loss((x, y))
+
+    result = diagnose(module := Named(), val=Examples(DEV, lambda x, y: (x, y, "name")), train_dev=TRAIN_DEV).result
+    assert errors_of(result) == pytest.approx(true_errors(module))
+
+
+def test_scaling_that_only_training_batches_get_is_refused():
+    class Hooked(Classifier):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return scaled(batch) if self.trainer.training else batch
+
+    with pytest.raises(ValueError, match="reach dev's scale only in training"):
+        diagnose(Hooked(), raw(TRAIN))
+    trainer(callback := yn.ErrorDecomposition(train=TRAIN)).fit(module := Hooked(), loader(raw(TRAIN)), loader(DEV))
+    assert errors_of(callback.result) == pytest.approx(true_errors(module, train=TRAIN, dev=DEV))
+
+
+def test_a_prior_that_only_training_adds_is_refused():
+    class Adjusted(AccuracyOnly):
+        def loss(self, batch):
+            return F.cross_entropy(self(batch[0]) + torch.tensor([3.0, 0, -3]), batch[1])
+
+    with pytest.raises(ValueError, match="runs the model its own way"):
+        diagnose(Adjusted())
+
+
+def test_augmentation_that_begins_after_a_warm_up_gives_no_number():
+    class Warming(Classifier):
+        validation_step = L.LightningModule.validation_step
+
+        def loss(self, batch):
+            return super().loss((batch[0] + self.current_epoch * torch.randn_like(batch[0]), batch[1]))
+
+    with pytest.warns(UserWarning, match="different outputs each time"):
+        assert len(diagnose(Warming(), val=None, dev=DEV).history) == 1

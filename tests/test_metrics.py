@@ -79,6 +79,10 @@ def test_logits_or_probabilities_is_never_guessed_per_batch(predict):
     }
 
 
+def test_a_single_metric_is_printed_with_its_name():
+    assert "auroc  train" in str(diagnose(Classifier(), metrics={"auroc": C.MulticlassAUROC(3)}).result)
+
+
 def test_multiclass_metrics():
     collection = torchmetrics.MetricCollection(
         {

@@ -145,6 +145,53 @@ def test_train_dev_is_checked_against_what_the_trainer_really_trains_on():
         trainer(yn.ErrorDecomposition(train=rest, train_dev=held)).fit(Classifier(), loader(TRAIN), loader(DEV))
 
 
+@pytest.mark.parametrize("split", [lambda data: data, lambda data: D.random_split(data, [112, 38])[0]])
+def test_a_leak_through_an_augmented_copy_is_refused(split):
+    def fit(trained):
+        train, train_dev = yn.hold_out(Examples(TRAIN), 38)
+        trainer(yn.ErrorDecomposition(train=train, train_dev=train_dev)).fit(Classifier(), loader(trained), loader(DEV))
+
+    fit(yn.hold_out(Examples(TRAIN, jitter), 38)[0])
+    with pytest.raises(ValueError, match="of train-dev's 38 examples overlap"):
+        fit(split(Examples(TRAIN, jitter)))
+
+
+def test_one_dataset_given_as_two_splits_is_noted():
+    assert "The same examples are given as train-dev and dev" in notes(diagnose(Classifier(), train_dev=DEV))
+
+
+def test_one_bad_input_is_not_called_divergence():
+    dev = D.TensorDataset(DEV[:][0].index_fill(0, torch.tensor(3), torch.nan), DEV[:][1])
+    callback = diagnose(Classifier(), val=dev)
+    assert (callback.result.verdict, callback.result.gaps) == ("withheld", {})
+    assert "1 of 71 outputs on dev are not finite" in notes(callback)
+    assert table(callback, "dev").error.isna().tolist() == [index == 3 for index in range(71)]
+
+
+def test_labels_corrected_during_the_fit_are_read_again():
+    class Correcting(Echo):
+        def on_train_epoch_end(self):
+            train.examples = planted(1000, 0, 0)
+
+    train = Examples(planted(1000, 0, 0.15))
+    assert [result.train.value for result in diagnose(Correcting(), train, planted(9, 1, 0)).history] == [0.15, 0]
+
+
+def test_a_sorted_training_set_is_mixed_for_a_model_that_uses_batch_statistics():
+    data = planted(640, 0, 0)
+    module = with_loss(lambda s, b: F.cross_entropy(s(b[0] - b[0].mean(0)), b[1]), base=Echo)
+    assert diagnose(module, D.Subset(data, data[:][1].argsort().tolist()), planted(64, 1, 0)).result.train.value < 0.1
+
+
+@pytest.mark.parametrize("kind", [Examples, Stream])
+def test_a_dataset_that_can_be_read_only_in_a_worker(kind):
+    def wrap(data):
+        return loader(kind(Examples(data, lambda x, y: (x, y + D.get_worker_info().id))), num_workers=1)
+
+    result = diagnose(module := Classifier(), wrap(TRAIN), wrap(DEV), fit={"max_epochs": 1}).result
+    assert errors_of(result) == pytest.approx(true_errors(module, train=TRAIN, dev=DEV))
+
+
 def test_rows_that_merely_repeat_are_counted():
     repeating = D.TensorDataset(
         *(torch.cat([ours, theirs[:4]]) for ours, theirs in zip(TRAIN_DEV.tensors, (X, Y), strict=True))
@@ -248,11 +295,11 @@ def test_deterministic_examples_are_not_loaded_again_each_epoch():
     def loads(epochs):
         seen = []
         diagnose(
-            Classifier(), train_dev=Examples(TRAIN_DEV, lambda *e: seen.append(1) or e), fit={"max_epochs": epochs}
+            Classifier(), train_dev=Examples(blobs(500, 2), lambda *e: seen.append(1) or e), fit={"max_epochs": epochs}
         )
         return len(seen)
 
-    assert loads(3) - loads(1) <= 8
+    assert loads(3) - loads(1) == 2 * 48  # the spot check for changes
 
 
 def test_batches_made_in_advance():
@@ -338,6 +385,7 @@ def test_the_full_table():
     [
         ({"train_dev": D.Subset(TRAIN_DEV, [])}, "train_dev split is empty"),
         ({"dev": Stream([])}, "dev split is empty"),
+        ({"train_dev": TRAIN_DEV.tensors}, "train_dev split can't be read and batched"),
         ({"val": None}, "no dev set"),
         ({"train_dev": "held.csv"}, "must be a dataset or a DataLoader"),
         ({"train_dev": D.TensorDataset(torch.ones(4, 2), torch.ones(4))}, "A batch of train_dev can't be evaluated"),

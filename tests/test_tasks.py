@@ -74,6 +74,7 @@ def test_multilabel(predict):
     [
         (F.mse_loss, metrics.mean_squared_error),
         (lambda z, y: F.huber_loss(y, z), metrics.mean_squared_error),
+        (lambda z, y: 0 * F.l1_loss(z, y) + F.mse_loss(z, y), metrics.mean_squared_error),
         (F.l1_loss, metrics.mean_absolute_error),
         (lambda z, y: ((y - z) ** 2).mean().sqrt(), metrics.mean_squared_error),
         (lambda z, y: (z - y).abs().mean(), metrics.mean_absolute_error),
@@ -113,6 +114,36 @@ def test_tokens_are_counted_for_their_own_example_and_padding_is_not(arrange, op
     assert callback.result.dev.value == pytest.approx(wrong.sum() / counted.sum())
     table = pd.read_parquet(callback.run_dir / "decomposition.dev.parquet")
     np.testing.assert_allclose(table.error, wrong.sum(1) / counted.sum(1), rtol=1e-6)
+
+
+def by_hand(z, y):
+    return (F.cross_entropy(z.mT, y, reduction="none") * (y != 0)).sum() / (y != 0).sum()
+
+
+@pytest.mark.parametrize(
+    ("loss", "predict"),
+    [
+        (by_hand, None),
+        (by_hand, plain),
+        (lambda z, y: F.cross_entropy(z.mT, y, reduction="none").masked_fill(y == 0, 0).mean(), None),
+        (lambda z, y: F.cross_entropy(z.mT, y, weight=torch.tensor([0.0, 1, 1, 1])), None),
+        (lambda z, y: sum(F.cross_entropy(z[:, i], y[:, i], ignore_index=0, reduction="sum") for i in range(5)), plain),
+    ],
+)
+def test_other_ways_of_leaving_padding_out(loss, predict):
+    module = with_loss(lambda self, batch: loss(self(batch[0]), batch[1]), nn.Embedding(20, 4))
+    result = diagnose(module, tagged(64, 0), dev := tagged(37, 1), predict=predict).result
+    logits, labels = outputs(module, dev)
+    assert result.dev.value == pytest.approx((logits.argmax(-1) != labels)[labels != 0].double().mean())
+
+
+def test_classes_trained_as_yes_or_no_are_never_guessed_to_be_multilabel():
+    module = with_loss(lambda s, b: F.binary_cross_entropy_with_logits(s(b[0]), F.one_hot(b[1], 3).float()))
+    with pytest.raises(ValueError, match=r"one-hot targets. Set `task="):
+        diagnose(module)
+    result = diagnose(module, task="multiclass").result
+    logits, labels = outputs(module, DEV)
+    assert result.dev.value == pytest.approx(metrics.zero_one_loss(labels, logits.argmax(1)))
 
 
 def test_segmentation():

@@ -64,6 +64,13 @@ def test_a_users_names_stay_text(capsys):
     assert "[red]&lt;img src=x&gt;*$^$*" in markdown_to_safe_html(text)
 
 
+def test_a_diverged_model_has_gaps_of_nan_for_whatever_monitors_them():
+    module = Classifier()
+    module.net[0].weight.data.fill_(np.nan)
+    diagnose(module, train_dev=TRAIN_DEV)
+    assert module.trainer.callback_metrics["yearning/variance"].isnan()
+
+
 def test_csv_has_one_row_of_ours_an_epoch():
     callback = diagnose(Classifier(), fit={"logger": (logger := CSVLogger("."))})
     logged = pd.read_csv(f"{logger.log_dir}/metrics.csv")["yearning/dev/error"].dropna()

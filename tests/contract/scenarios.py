@@ -59,6 +59,50 @@ class Manual(Classifier):
         optimizer.step(closure=closure)
 
 
+class MeanTeacher(Classifier):
+    validation_step = L.LightningModule.validation_step
+
+    def __init__(self):
+        super().__init__()
+        self.teacher = nn.Linear(6, 16).requires_grad_(False)
+
+    def training_step(self, batch, batch_idx):
+        self.teacher.weight.data.lerp_(self.net[0].weight.data, 0.1)
+        self.teacher.bias.data = (self.teacher.bias + self.net[0].bias).detach() / 2
+        return self.loss(batch)
+
+
+class SwappingForValidation(Classifier):
+    """Moves its weights for validation and back again, as schedule-free optimizers do."""
+
+    def on_validation_model_eval(self):
+        self.net[-1].bias.data += 0.1
+        self.eval()
+        SWAPS.append("eval")
+
+    def on_validation_model_train(self):
+        self.net[-1].bias.data -= 0.1
+        self.train()
+        assert SWAPS.pop() == "eval"
+
+    def on_train_epoch_start(self):
+        assert not SWAPS
+
+
+SWAPS = []
+
+
+class Remembering(Examples):
+    def __init__(self, dataset):
+        super().__init__(dataset)
+        self.is_loaded, self.loaded = np.zeros(len(dataset), bool), {}
+
+    def __getitem__(self, index):
+        if not self.is_loaded[index]:
+            self.is_loaded[index], self.loaded[index] = True, self.examples[index]
+        return self.loaded[index]
+
+
 class MergingLinear(nn.Linear):
     """Folds an adapter into its weight in eval mode, as LoRA layers do."""
 
@@ -153,6 +197,9 @@ SCENARIOS = {
         lambda: Classifier(nn.Sequential(Quantised(50, 2, max_norm=1), MergingLinear(12, 3))),
         lambda: {"limit_val_batches": 0},
     ),
+    "a step that writes to parameters": Scenario(MeanTeacher),
+    "hooks that swap weights": Scenario(SwappingForValidation, lambda: {"check_val_every_n_epoch": 2}),
+    "a dataset with a cache": Scenario(train=lambda: loader(Remembering(TRAIN), shuffle=True)),
     "lazy module": Scenario(lambda: Classifier(nn.LazyLinear(3)), lambda: {"num_sanity_val_steps": 0}),
     "transformer fast path": Scenario(lambda: Classifier(Attending())),
     "loader with its own generator and workers": Scenario(train=own_generator),

@@ -200,7 +200,7 @@ def test_a_model_that_diverges_is_reported_and_left_to_train(subject):
 
 class FailsOnExtraPasses(Classifier):
     def validation_step(self, batch, batch_idx):
-        if self.global_step and torch.equal(batch[0][0], TRAIN_DEV[0][0]) and self.current_epoch in self.bad_epochs:
+        if self.global_step and (batch[0] == TRAIN_DEV[0][0]).all(1).any() and self.current_epoch in self.bad_epochs:
             raise RuntimeError("out of memory")
         super().validation_step(batch, batch_idx)
 

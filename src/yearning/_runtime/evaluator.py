@@ -12,15 +12,15 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from yearning._runtime.data.batches import Batch
-from yearning._runtime.data.split import Split
+from yearning._runtime.data.split import Role, Split
 from yearning._runtime.isolation import batch_mover, evaluating
 from yearning._runtime.joining import Joiner
 from yearning._runtime.options import Options
+from yearning._runtime.parameters import WrittenParameters
 from yearning._runtime.ranks import Ranks
-from yearning._runtime.reading.predict_reader import PredictReader
 from yearning._runtime.reading.probe import Probe
 from yearning._runtime.reading.reader import Pair, Reader
-from yearning._runtime.reading.step_reader import StepReader
+from yearning._runtime.reading.readers import choose_readers
 from yearning._runtime.tally import Evaluation, Share, Tally
 from yearning.analysis.arrays import Array
 from yearning.analysis.estimate import Estimate
@@ -41,19 +41,22 @@ class Job(NamedTuple):
 class Evaluator:
     """Serves all the callbacks that read the module in the same way."""
 
-    reader: Reader
+    readers: dict[Role, Reader]
 
     def __init__(self, trainer: Trainer, ranks: Ranks, options: Options) -> None:
         self.metrics: dict[int, Metric] = {}  # by `id`
         self.trials: dict[int, dict[str, Estimate]] = {}  # each metric's result in the rehearsal
         self.done: dict[tuple[Split, int], Evaluation] = {}
+        self._written = WrittenParameters()
         self._trainer, self._ranks, self._options = trainer, ranks, options
 
     def rehearse(self, jobs: Sequence[Job]) -> None:
         """Learn how to read the module, and try that, and every metric, on a few batches of each split."""
         self._ranks.gather(partial(self._rehearse, jobs))
         # A rank's own batches must not lead it to other conclusions than the rest.
-        self.reader.task = self._ranks.from_first(lambda: self.reader.task)
+        tasks = self._ranks.from_first(lambda: {role: reader.task for role, reader in self.readers.items()})
+        for role, task in tasks.items():
+            self.readers[role].task = task
         trials = self._ranks.from_first(lambda: list(self.trials.values()))
         self.trials = dict(zip(self.metrics, trials, strict=True))
 
@@ -61,7 +64,7 @@ class Evaluator:
         """See that `done` holds every job."""
         if all(job.key in self.done for job in jobs):
             return
-        with evaluating(self._trainer):
+        with evaluating(self._trainer, self._written):
             self._ranks.borrow_buffers(self._trainer.lightning_module)
             while job := next((job for job in jobs if job.key not in self.done), None):
                 tally = self.tally(job)
@@ -69,11 +72,12 @@ class Evaluator:
                 if all(shares):
                     self.done[job.key] = tally.finish([share for share in shares if share], self._ranks)
                 else:
-                    self.reader.task = replace(self.reader.task, outputs="logits")
+                    reader = self.readers[job.split.role]
+                    reader.task = replace(reader.task, outputs="logits")
                     self.done.clear()
 
     def tally(self, job: Job) -> Tally:
-        return Tally(job.split, self.reader.task, list(self.metrics.values()), job.groups)
+        return Tally(job.split, self.readers[job.split.role].task, list(self.metrics.values()), job.groups)
 
     def _one_pass(self, job: Job, tally: Tally) -> Share | None:
         """None if outputs that were taken for probabilities prove to be logits."""
@@ -89,7 +93,7 @@ class Evaluator:
 
         with (
             suppress(NotProbabilitiesError),
-            self.reader.reading() as read_on_device,
+            self.readers[job.split.role].reading() as read_on_device,
             closing(self._joiner.read(job.split, read)) as pairs,
         ):
             for pair in pairs:
@@ -99,27 +103,21 @@ class Evaluator:
 
     def _rehearse(self, jobs: Sequence[Job]) -> None:
         options = self._options
-        with evaluating(self._trainer):
+        with evaluating(self._trainer, self._written, learn=True):
             probes = [Probe(self._trainer, job.split, job.validation_index or 0) for job in jobs]
-            # A `validation_step` was written for dev batches.
-            teacher = next(
-                (probe for probe, job in zip(probes, jobs, strict=True) if job.validation_index is not None),
-                probes[0],
-            )
-            if options.predict is None:
-                self.reader = StepReader(teacher, options.task, options.ignore_index)
-            else:
-                self.reader = PredictReader(teacher, options.predict, options.task, options.ignore_index)
+            self.readers = choose_readers(probes, options.predict, options.task, options.ignore_index)
             pairs = [pair for job, probe in zip(jobs, probes, strict=True) for pair in self._try_split(job, probe)]
-            with self.reader.reading() as read:
-                module, (data, rows, _) = self._trainer.lightning_module, teacher.first()
-                self._joiner = Joiner(module, partial(read, data, rows, teacher.dataloader_idx), rows)
             self.trials = {key: self._try_metric(metric, pairs) for key, metric in self.metrics.items()}
+            with self.readers[probes[0].role].reading() as read:
+                data, rows, _ = probes[0].first()
+                read_a_batch = partial(read, data, rows, probes[0].dataloader_idx)
+                self._joiner = Joiner(self._trainer.lightning_module, read_a_batch, rows)
 
     def _try_split(self, job: Job, probe: Probe) -> list[Pair]:
-        tally = Tally(job.split, self.reader.task, [], None)
+        reader = self.readers[probe.role]
+        tally = Tally(job.split, reader.task, [], None)
         try:
-            with self.reader.reading() as read:
+            with reader.reading() as read:
                 pairs = [read(batch.data, batch.rows, probe.dataloader_idx) for batch in probe.all()]
             with suppress(NotProbabilitiesError):
                 for pair in pairs:
@@ -133,7 +131,7 @@ class Evaluator:
         return pairs if self.metrics else []
 
     def _try_metric(self, metric: Metric, pairs: Sequence[Pair]) -> dict[str, Estimate]:
-        blocked = BlockedMetric(metric, self.reader.task)
+        blocked = BlockedMetric(metric, self.readers["dev"].task)
         if any(isinstance(predictions, Tensor) and predictions.isnan().any() for predictions, _ in pairs):
             return {"": Estimate(np.nan)}
         for number, (predictions, targets) in enumerate(pairs):

@@ -13,6 +13,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 from yearning._runtime.kinds import callbacks_of, hook_owners, is_kind, overrides
 from yearning._runtime.lightning_private import before_batch_transfer
+from yearning._runtime.parameters import WrittenParameters
 from yearning._runtime.snapshot import Snapshot
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
@@ -41,7 +42,7 @@ def undisturbed(*objects: object, device: torch.device | None = None) -> Iterato
 
 
 @contextmanager
-def evaluating(trainer: Trainer) -> Iterator[None]:
+def evaluating(trainer: Trainer, written: WrittenParameters, *, learn: bool = False) -> Iterator[None]:
     """Put the module in the state that validation gives it, with its side effects muted or undone."""
     module = trainer.lightning_module
     with ExitStack() as stack:
@@ -49,6 +50,7 @@ def evaluating(trainer: Trainer) -> Iterator[None]:
             stack.enter_context(_averaged_weights(trainer))
         stack.enter_context(undisturbed(*hook_owners(trainer), device=trainer.strategy.root_device))
         stack.enter_context(torch.no_grad())
+        stack.enter_context(written.protected(module, learn=learn))
         if "torch._dynamo" in sys.modules:  # our batches and hooks would make a compiled model recompile
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(setattr, trainer, "loggers", trainer.loggers)
@@ -57,6 +59,8 @@ def evaluating(trainer: Trainer) -> Iterator[None]:
             # Transfer hooks apply augmentation while `trainer.training` is set.
             stack.callback(setattr, trainer.state, "stage", trainer.state.stage)
             trainer.validating = True
+            if overrides(module, "on_validation_model_train"):
+                stack.callback(module.on_validation_model_train)
             if overrides(module, "on_validation_model_eval"):
                 module.on_validation_model_eval()
             else:

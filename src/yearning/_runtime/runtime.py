@@ -76,7 +76,7 @@ class Runtime:
             for evaluator, jobs in self._by_evaluator(plans).items():
                 evaluator.rehearse(jobs)
             for client, evaluator in self._evaluators.items():
-                client.check(evaluator.reader.task, evaluator.trials)
+                client.check(evaluator.readers["dev"].task, evaluator.trials)
         self._is_prepared = True
 
     def before_batch(self, batch_idx: int, dataloader_idx: int) -> None:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch.utils.data import TensorDataset
 
 from yearning._runtime.kinds import is_kind
 
 _DEPTH = 8
 _MOST_ITEMS = 200  # a longer container holds data, not helper objects
-_MOST_BYTES = 16 * 2**20  # likewise an array that is not a buffer
+_MOST_BYTES = 4 * 2**20  # likewise an array that is not a buffer
 _ATOMS = (str, bytes, int, float, type(None), type)
 _MODULE_PLUMBING = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules"}
 # Alive in their own right: threads, files, or the training that we must not touch.
@@ -34,19 +34,19 @@ class Snapshot:
         self._undo: list[Callable[[], object]] = []
         self._seen: dict[int, object] = {}
         for root in roots:
-            self._visit(root, _DEPTH, with_arrays=isinstance(root, nn.Module))
+            self._visit(root, _DEPTH)
 
     def restore(self) -> None:
         for undo in self._undo:
             undo()
 
-    def _visit(self, item: Any, depth: int, *, with_arrays: bool) -> None:
-        if isinstance(item, _ATOMS) or id(item) in self._seen:
+    def _visit(self, item: Any, depth: int) -> None:
+        if isinstance(item, _ATOMS) or type(item) is TensorDataset or id(item) in self._seen:
             return
         self._seen[id(item)] = item
         children: Any = ()
         if isinstance(item, Tensor | np.ndarray):
-            if with_arrays and not isinstance(item, nn.Parameter):
+            if not isinstance(item, nn.Parameter):
                 self._keep_array(item, _MOST_BYTES)
         elif isinstance(item, dict | list | set | deque | tuple):
             self._keep_container(item)
@@ -63,10 +63,9 @@ class Snapshot:
         elif not self._keep_generator(item) and _is_plain_object(item):
             self._keep_container(vars(item))
             children = vars(item).values()
-            with_arrays &= not isinstance(item, Dataset)
         if depth:
             for child in list(children):
-                self._visit(child, depth - 1, with_arrays=with_arrays)
+                self._visit(child, depth - 1)
 
     def _keep_module(self, module: nn.Module) -> None:
         self._keep_container(vars(module))
@@ -98,10 +97,10 @@ class Snapshot:
 
     def _keep_array(self, array: Any, most_bytes: int) -> None:
         if isinstance(array, np.ndarray):
-            if array.nbytes <= most_bytes and array.flags.writeable:
+            if array.nbytes <= most_bytes and array.flags.writeable and not isinstance(array, np.memmap):
                 self._undo.append(functools.partial(np.copyto, array, array.copy()))
         elif array.layout == torch.strided and not nn.parameter.is_lazy(array) and array.nbytes <= most_bytes:
-            self._undo.append(functools.partial(_restore_tensor, array, array.data, array.detach().clone()))
+            self._undo.append(saved_tensor(array))
 
     def _keep_generator(self, item: Any) -> bool:
         if isinstance(item, np.random.Generator):
@@ -116,12 +115,18 @@ class Snapshot:
         return True
 
 
-def _restore_tensor(tensor: Tensor, memory: Tensor, saved: Tensor) -> None:
-    with torch.inference_mode(memory.is_inference()):
-        if tensor.data_ptr() != memory.data_ptr() or tensor.shape != memory.shape:
-            tensor.data = memory
-        if not torch.equal(memory, saved):
-            memory.copy_(saved)
+def saved_tensor(tensor: Tensor) -> Callable[[], None]:
+    """Returns a function that puts the tensor's values back, in the memory that it has now."""
+    memory, saved = tensor.data, tensor.detach().clone()
+
+    def restore() -> None:
+        with torch.inference_mode(memory.is_inference()), torch.no_grad():
+            if tensor.data_ptr() != memory.data_ptr() or tensor.shape != memory.shape:
+                tensor.data = memory
+            if not torch.equal(memory, saved):
+                memory.copy_(saved)
+
+    return restore
 
 
 def _is_plain_object(item: object) -> bool:

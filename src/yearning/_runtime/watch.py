@@ -24,8 +24,8 @@ class Watch:
         self.position = (0, 0)  # the `dataloader_idx` and `batch_idx` of the step about to run
         self._tallies = {index: evaluator.tally(job) for index, job in self.jobs.items()}
         self._undo = ExitStack()
-        if self.jobs and isinstance(evaluator.reader, StepReader):
-            self._reader, strategy = evaluator.reader, trainer.strategy
+        if self.jobs and isinstance(reader := evaluator.readers["dev"], StepReader):
+            self._reader, strategy = reader, trainer.strategy
             leave_before = sensitive_to_listening(trainer.lightning_module)
             self._tap = self._undo.enter_context(self._reader.tap().installed(leave_before=leave_before))
             self._step = strategy.validation_step
@@ -66,7 +66,8 @@ class Watch:
 
 
 def _can_watch(trainer: Trainer, evaluator: Evaluator, job: Job) -> bool:
-    reader, rows = evaluator.reader, job.split.rows_in_users_pass()
+    reader, rows = evaluator.readers["dev"], job.split.rows_in_users_pass()
     if not (isinstance(reader, StepReader) and reader.can_watch_validation and rows):
         return False
-    return job.validation_index is not None and trainer.num_val_batches[job.validation_index] == len(rows)
+    index = job.validation_index
+    return job.split.role == "dev" and index is not None and trainer.num_val_batches[index] == len(rows)

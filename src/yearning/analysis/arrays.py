@@ -26,7 +26,8 @@ def per_example(values: Any, name: str, length: int | None = None) -> Array:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
-        raise ValueError(f"`{name}` has shape {array.shape}. Give one value for each example, shape (n,).")
+        found = f"has shape {array.shape}" if array.ndim else f"is {values!r:.40}"
+        raise ValueError(f"`{name}` {found}. Give one value for each example, shape (n,).")
     if length is not None and len(array) != length:
         raise ValueError(f"`{name}` has {len(array):,} values for {length:,} examples. Give one for each.")
     return array

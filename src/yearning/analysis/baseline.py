@@ -39,7 +39,8 @@ def constant_answer_metric(metric: Metric, task: Task, outcomes: Outcomes) -> fl
     labels = torch.from_numpy(outcomes.label if task.has_classes else _by_column(outcomes)).squeeze(-1)
     if task.classes:
         labels = labels[:: 1 + len(labels) * task.classes // _MOST_SCORES]
-        answer = labels.bincount(minlength=task.classes) / len(labels)
+        # Smoothed, or frequencies from few examples of many classes would know the very answers.
+        answer = (labels.bincount(minlength=task.classes) + 1) / (len(labels) + task.classes)
     else:
         answer = labels.mode().values if task.has_classes else labels.float().mean(0)
     blocked = BlockedMetric(metric, replace(task, outputs="probabilities") if task.outputs == "logits" else task)

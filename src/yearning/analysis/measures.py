@@ -62,7 +62,7 @@ class MetricError(Measure):
         """`trial` is the metric's result on a few batches."""
         self._metric, self._counted = metric, CountMetric.matching(metric, task)
         self._is_score = bool(metric.higher_is_better)
-        self.name, self.is_rate = f"1 - {name}" if self._is_score else name, metrics.is_rate(metric)
+        self.name, self.is_rate = f"1 - {name}" if self._is_score else name, task.is_rate and metrics.is_rate(metric)
         problem = None
         if list(trial) != [""]:
             problem = "gives several values. Choose one that averages them"

@@ -33,13 +33,17 @@ def named_metrics(metrics: Metrics | None) -> dict[str, Metric]:
         pairs = list(metrics.items())
     else:
         listed = metrics if isinstance(metrics, list | tuple) else [] if metrics is None else [metrics]
-        pairs = [(type(metric).__name__, metric) for metric in listed]
+        pairs = [(metric_name(metric), metric) for metric in listed]
     for _, metric in pairs:
         if not isinstance(metric, Metric):
             raise TypeError(f"`metrics` holds {metric!r}. Give torchmetrics objects, as in `[BinaryAUROC()]`.")
     if len(dict(pairs)) < len(pairs):
         raise ValueError("`metrics` has two metrics of one class. Give a dict, so that each has a name.")
     return dict(pairs)
+
+
+def metric_name(metric: object) -> str:
+    return ("Root" if getattr(metric, "squared", True) is False else "") + type(metric).__name__
 
 
 def is_rate(metric: Metric) -> bool:

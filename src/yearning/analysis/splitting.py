@@ -36,10 +36,15 @@ def hold_out(
     >>> len(train), len(train_dev)
     (90, 10)
     """
-    if isinstance(dataset, IterableDataset) or not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")):
+    if (
+        isinstance(dataset, IterableDataset)
+        or hasattr(dataset, "iloc")
+        or not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__"))
+    ):
         raise TypeError(
             f"`hold_out` needs a dataset with a length and indexing, not a {type(dataset).__name__}. "
-            "For a DataLoader, pass its `.dataset`; split a stream where it is stored."
+            "For a DataLoader, pass its `.dataset`; make a DataFrame a dataset first; split "
+            " a stream where it is stored."
         )
     total = len(dataset)
     count = _count(size, total)

@@ -23,12 +23,14 @@ from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import Goals, Measured
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.measures import Measure, MetricError, TaskError
-from yearning.analysis.metrics import Metrics, named_metrics
+from yearning.analysis.metrics import Metrics, metric_name, named_metrics
 from yearning.analysis.tasks import Task, TaskName
 from yearning.callbacks._observer import Observer, reporting
 from yearning.report import decomposition as views
 from yearning.report import files
 from yearning.report.tensorboard import Board, Charts
+
+_BAD_EXAMPLES_SHARE = 0.1  # a model that has diverged fails on far more
 
 
 class ErrorDecomposition(Observer):
@@ -136,11 +138,14 @@ class ErrorDecomposition(Observer):
     def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]]) -> None:
         metrics, has_costs = self._runtime.options[self].metrics, self._costs is not None
         if isinstance(self._error, str) and self._error not in metrics:
-            raise ValueError(f"`error` is {self._error!r}, but `metrics` holds {list(metrics)}. Name one of them.")
+            raise ValueError(
+                f"`error` is {self._error!r}, but `metrics` holds {list(metrics)}. "
+                "Name one, or give a torchmetrics object."
+            )
         self._measure: Measure = TaskError(task, has_costs=has_costs)
         if self._error is not None:
             metric = metrics[self._error] if isinstance(self._error, str) else self._error
-            name = self._error if isinstance(self._error, str) else type(metric).__name__
+            name = self._error if isinstance(self._error, str) else metric_name(metric)
             self._measure = MetricError(metric, dev_sets.printable(name), task, trials[id(metric)], has_costs=has_costs)
         self._goals.check(is_rate=self._measure.is_rate)
 
@@ -152,6 +157,8 @@ class ErrorDecomposition(Observer):
             result = replace(result, epoch=trainer.current_epoch, step=trainer.global_step)
             self._history.append(result)
             self._loss.flush(trainer)
+        elif trainer.ckpt_path:
+            result = replace(result, notes=(*result.notes, f"The weights are those of {Path(trainer.ckpt_path).name}."))
         self._result, self._evaluations = result, evaluations
         with reporting("log its results"):
             scalars.log(trainer, views.scalars(result, self._prefix))
@@ -226,8 +233,13 @@ class ErrorDecomposition(Observer):
             },
             constant_answer_error=self._constants.get(split, np.nan),
             is_augmented=finding.is_augmented,
+            has_bad_examples=0 < broken < len(split) * _BAD_EXAMPLES_SHARE,
             objection=finding.objection,
-            notes=[f"{broken:,} of {len(split):,} outputs on {name} are not finite."] if broken else finding.notes,
+            notes=[
+                f"{broken:,} of {len(split):,} outputs on {name} are not finite: see their `error` in its Parquet file."
+            ]
+            if broken
+            else finding.notes,
         )
 
     def _document(self) -> dict[str, Any]:

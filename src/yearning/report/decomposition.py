@@ -1,11 +1,12 @@
 """How a decomposition is logged and charted."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from yearning.analysis.decomposition.dev_sets import test_name
-from yearning.analysis.decomposition.gaps import GAPS
+from yearning.analysis.decomposition.gaps import GAPS, measurable
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.estimate import Estimate
 from yearning.report.tensorboard import Board, Charts, band
@@ -31,7 +32,11 @@ def scalars(result: Decomposition, prefix: str) -> dict[str, float]:
         tags |= {f"{prefix}/{split}/{name}": value for name, value in metrics.items()}
     for dev_set, other in result.dev_sets.items():
         tags |= {f"{prefix}/{dev_set}/{name}": value for name, value in other.metrics.get("dev", {}).items()}
-    return {tag: estimate.value for tag, estimate in tags.items()}
+    values = {tag: estimate.value for tag, estimate in tags.items()}
+    if not all(math.isfinite(error.value) for error in result.errors.values()):
+        # A monitor must not see the last finite gap, nor fail for want of one.
+        values |= {f"{prefix}/{name}": math.nan for name in measurable(result.errors)}
+    return values
 
 
 def charts(result: Decomposition, prefix: str) -> Charts:

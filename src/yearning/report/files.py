@@ -74,6 +74,8 @@ def write_outcomes(path: Path, task: Task, outcomes: Outcomes, ids: Array, extra
         if column is not None:
             columns[name] = column.astype(str) if column.dtype == object else column
     table = pyarrow.table(columns, metadata={"format_version": str(FORMAT_VERSION)})
+    if (np.diff(ids) < 0).any():
+        table = table.sort_by("id")
     _write_atomically(path, lambda partial: parquet.write_table(table, partial))
 
 

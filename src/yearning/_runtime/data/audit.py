@@ -1,11 +1,13 @@
 """Whether the splits can bear a verdict: are they held out, and free of augmentation?"""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from yearning._runtime.data.catalog import Catalog
-from yearning._runtime.data.origins import Origins, count_shared
+from yearning._runtime.data.origins import Indices, count_shared, origins
 from yearning._runtime.data.split import Split
+from yearning._runtime.data.twins import count_shared_with_twin
 from yearning.analysis.arrays import Array
 from yearning.analysis.repeats import find_repeats
 
@@ -34,8 +36,15 @@ class Auditor:
             return self._findings
         if not self._splits:
             self._is_redrawn = self._differs("train", train) and any(map(self._differs, held, held.values()))
-        trained_on, train_hashes = train.origins + catalog.trained_on(), train.population_hashes()
-        findings = {name: _overlap(name, split, train, trained_on, train_hashes) for name, split in held.items()}
+        trained_on, train_hashes = catalog.trained_on(), train.population_hashes()
+        findings = {
+            name: _overlap(name, split, train, _count_trained_on(split, train, trained_on), train_hashes)
+            for name, split in held.items()
+        }
+        for (earlier, first), (name, second) in itertools.combinations(held.items(), 2):
+            if first.fingerprint == second.fingerprint:
+                note = f"The same examples are given as {_title(earlier)} and {_title(name)}, so their gap is 0."
+                findings[name] = findings[name]._replace(notes=(*findings[name].notes, note))
         findings["train"] = Finding(self._objection_to_the_run(catalog))
         # A collate function that is random for dev too, as in masked language modelling, is part of the task.
         is_task_random = all(split.has_random_collate for split in splits.values())
@@ -50,9 +59,11 @@ class Auditor:
 
     def _differs(self, name: str, split: Split) -> bool:
         """Other examples but as many: what an unseeded split gives in a new process."""
-        before, now = self.descriptions.get(name), _describe(split)
-        is_comparable = before is not None and split.has_index_ids and not split.is_random
-        return is_comparable and before != now and {**(before or {}), "fingerprint": now["fingerprint"]} == now
+        before = self.descriptions.get(name)
+        if before is None or split.is_random or not split.has_index_ids:
+            return False
+        is_as_long = (before["examples"], before["sampled_from"]) == (len(split), split.population)
+        return is_as_long and before["fingerprint"] != split.fingerprint
 
     def _objection_to_the_run(self, catalog: Catalog) -> str | None:
         if catalog.is_trial_run:
@@ -74,13 +85,25 @@ def _describe(split: Split) -> dict[str, Any]:
     }
 
 
-def _overlap(name: str, split: Split, train: Split, trained_on: Origins, train_hashes: Array) -> Finding:
-    title, total = name.replace("train_dev", "train-dev"), split.population
-    shared = total if split.source is train.source else count_shared(split.origins, trained_on)
+def _title(name: str) -> str:
+    return "train-dev" if name == "train_dev" else name
+
+
+def _count_trained_on(split: Split, train: Split, trained_on: list[tuple[Any, Indices]]) -> int:
+    if split.source is train.source:
+        return split.population
+    stores = [origin for dataset, drawn in trained_on for origin in origins(dataset, drawn)]
+    twins = (count_shared_with_twin(split.source, train.source, *source) for source in trained_on)
+    return count_shared(split.origins, train.origins + stores) or sum(twins)
+
+
+def _overlap(name: str, split: Split, train: Split, shared: int, train_hashes: Array) -> Finding:
+    title, total = _title(name), split.population
     if shared and name == "train_dev":
         raise ValueError(
             f"{shared:,} of train-dev's {total:,} examples overlap the training set. Split them off with "
-            "`train, train_dev = yearning.hold_out(dataset, 0.1)`, and train on `train` alone."
+            "`train, train_dev = yearning.hold_out(dataset, 0.1)`, and train on `train` alone. Split an "
+            "augmented copy of the dataset with the same call."
         )
     repeats = find_repeats(split.hashes, train_hashes, train.population)
     count = f"{shared:,}" if shared else f"{repeats.count:,}" if repeats.is_exact else f"about {repeats.count:,}"
@@ -89,4 +112,5 @@ def _overlap(name: str, split: Split, train: Split, trained_on: Origins, train_h
             f"Train and {title} overlap: {count} of {title}'s {total:,} examples are trained on, so its error "
             "says nothing about new data. Give it examples of its own."
         )
-    return Finding(notes=(f"Rows of {title} that repeat a row of train: {count} of {total:,}.",) * bool(repeats.count))
+    note = f"Rows of {title} that repeat a row of train: {count} of {total:,}."
+    return Finding(notes=(note,) if repeats.count else ())

@@ -8,9 +8,9 @@ from torch.utils.data import DataLoader
 
 from yearning._runtime.data.indexed import IndexedSplit
 from yearning._runtime.data.loaders import Loaders, by_name
-from yearning._runtime.data.origins import Origins, origins
-from yearning._runtime.data.recipe import Recipe, is_indexed, population
-from yearning._runtime.data.split import CACHE_BYTES, Split
+from yearning._runtime.data.origins import Indices
+from yearning._runtime.data.recipe import Recipe, is_in_dataset_order, is_indexed, population
+from yearning._runtime.data.split import CACHE_BYTES, Role, Split
 from yearning._runtime.data.streamed import StreamedSplit
 from yearning._runtime.lightning_private import Loop
 from yearning._runtime.ranks import Ranks
@@ -63,14 +63,11 @@ class Catalog:
         sources = list(self.loaders.of("test").items()) if self.loaders.stage == "test" else []
         return [self._split(str(key), data, "test", is_given=False) for key, data in sources[:most]]
 
-    def trained_on(self) -> Origins:
-        """Where the Trainer's own training examples are stored. A stream's can't be told."""
+    def trained_on(self) -> list[tuple[Any, Indices]]:
+        """The Trainer's own training datasets, and what it draws from each. A stream's can't be told."""
         loaders = [loader for loader in self.loaders.of("train").values() if isinstance(loader, DataLoader)]
-        return [
-            origin
-            for loader in filter(is_indexed, loaders)
-            for origin in origins(loader.dataset, population(loader, self._ranks, self.loaders.train_batch_limit))
-        ]
+        limit = self.loaders.train_batch_limit
+        return [(loader.dataset, population(loader, self._ranks, limit)) for loader in filter(is_indexed, loaders)]
 
     def validation_index(self, split: Split) -> int | None:
         """Which of the Trainer's validation loaders the split is, if any."""
@@ -86,14 +83,23 @@ class Catalog:
         if not is_current:
             if split is not None:
                 self._splits.pop(key).drop_cache()
-            self._splits[key] = self._build(name, source, loop, sample, is_given)
+            try:
+                self._splits[key] = self._build(name, source, loop, sample, is_given)
+            except (RuntimeError, LookupError, AttributeError) as error:
+                raise ValueError(
+                    f"The {name} split can't be read and batched: {error!r}. Give a dataset of examples, which is "
+                    "batched as the Trainer's is, or a DataLoader with the collate function that they need."
+                ) from error
         self._checked.add(key)
         return self._splits[key]
 
     def _build(self, name: str, source: Any, loop: Loop, sample: int | None, is_given: bool) -> Split:
         if isinstance(source, str | bytes | Mapping) or not (is_indexed(source) or hasattr(source, "__iter__")):
             raise TypeError(f"`{name}` must be a dataset or a DataLoader, not a {type(source).__name__}.")
+        role: Role = "train" if loop == "train" else "test" if loop == "test" else "dev"
         recipe = self._recipe(source, loop)
+        if role == "train" and not all(map(is_in_dataset_order, self.loaders.of("train").values())):
+            recipe = replace(recipe, shuffle=True)
         if self._most_batches:
             sample = self._most_batches * recipe.batch_size
         cache_bytes = CACHE_BYTES - sum(split.cached_bytes for split in self._splits.values())
@@ -101,11 +107,11 @@ class Catalog:
         # To the Trainer any iterable is a loader: a list that it was given holds batches, not examples.
         if not is_indexed(source) or not (is_given or isinstance(source, DataLoader)):
             limit = self._most_batches or (None if is_given else self.loaders.stream_limit(loop))
-            return StreamedSplit(name, source, self._ranks, batch_limit=limit, **common)
+            return StreamedSplit(name, role, source, self._ranks, batch_limit=limit, **common)
         # A limit on training says what is trained on. One on dev is ignored: a sorted prefix would mislead.
         limit = self.loaders.train_batch_limit if loop == "train" and not is_given else None
         drawn = population(source, self._ranks, limit) if isinstance(source, DataLoader) else range(len(source))
-        return IndexedSplit(name, source, self._ranks, population=drawn, **common)
+        return IndexedSplit(name, role, source, self._ranks, population=drawn, **common)
 
     def _recipe(self, source: Any, loop: Loop) -> Recipe:
         """A loader's own way of batching; for a bare dataset, that of the Trainer's loader for such data."""

@@ -17,7 +17,7 @@ def origins(dataset: Any, indices: Indices) -> Origins:
     if not len(indices):
         return []
     if isinstance(dataset, Subset):
-        return origins(dataset.dataset, _through(dataset, indices))
+        return origins(dataset.dataset, through(dataset, indices))
     if isinstance(dataset, ConcatDataset):
         starts = [0, *dataset.cumulative_sizes]
         parts = zip(dataset.datasets, starts, starts[1:], strict=False)
@@ -49,7 +49,7 @@ def count_shared(held: Origins, trained: Origins) -> int:
 def backing_tensors(dataset: Any, indices: Array) -> tuple[tuple[Tensor, ...], Array] | None:
     """The tensors and rows that hold these examples, if a batch is just those rows of each tensor."""
     while _is_plain(dataset, Subset):
-        dataset, indices = dataset.dataset, _through(dataset, indices)
+        dataset, indices = dataset.dataset, through(dataset, indices)
     return (dataset.tensors, indices) if _is_plain(dataset, TensorDataset) else None
 
 
@@ -57,7 +57,7 @@ def as_array(indices: Indices) -> Array:
     return np.arange(indices.start, indices.stop) if isinstance(indices, range) else indices
 
 
-def _through(subset: Subset[Any], indices: Indices) -> Array:
+def through(subset: Subset[Any], indices: Indices) -> Array:
     rows = to_numpy(subset.indices).astype(np.int64)[as_array(indices)]
     return np.asarray(rows % len(subset.dataset))  # type: ignore[arg-type]
 

@@ -27,18 +27,20 @@ class Recipe:
     batch_size: int = 64
     collate: Callable[[list[Any]], Any] = default_collate
     full_batches: bool = False  # the loader drops a short last batch, so the model may not take one
+    shuffle: bool = False  # a model that uses batch statistics needs batches as mixed as in training
     workers: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(loader: Any) -> "Recipe":
         if not isinstance(loader, DataLoader) or loader.batch_sampler is None:
             return Recipe()
-        batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-        if not isinstance(batch_size, int):
-            batches = _draw(loader.batch_sampler, loader.dataset, most=1000)
-            batch_size = statistics.median_low(map(len, batches)) if batches else 1
+        batch_size = getattr(loader.batch_sampler, "batch_size", 1)
+        full_batches = getattr(loader.batch_sampler, "drop_last", False)
+        if not isinstance(loader.batch_sampler, data.BatchSampler):
+            sizes = [len(batch) for batch in _draw(loader.batch_sampler, loader.dataset, most=1000)] or [1]
+            batch_size, full_batches = statistics.median_low(sizes), min(sizes) == max(sizes)
         workers = {name: getattr(loader, name) for name in _WORKER_SETTINGS}
-        return Recipe(batch_size, loader.collate_fn, getattr(loader.batch_sampler, "drop_last", False), workers)
+        return Recipe(batch_size, loader.collate_fn, full_batches, workers=workers)
 
 
 def is_indexed(source: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -14,6 +14,8 @@ from yearning.analysis.arrays import Array, per_example
 
 CACHE_BYTES = 256 * 2**20  # on each rank, for all the splits of a Trainer together
 
+Role = Literal["train", "dev", "test"]  # what a split is drawn like; train-dev is like train
+
 # A value for each example: an array as long as the dataset, a key into the batch, or a function of it.
 Column = Any
 
@@ -22,7 +24,7 @@ class Split(ABC):
     """A fixed sequence of examples, divided between the ranks. Each is read once, on creation, to hash it."""
 
     ids: Array  # each example's index in its dataset, or its position in the stream of batches
-    hashes: Array  # of the examples' content, in no particular order
+    hashes: Array  # of the examples' content, in the order of their storage
     population: int  # how many examples these were sampled from
     start: int  # where this rank's share begins
     has_index_ids: bool
@@ -31,8 +33,9 @@ class Split(ABC):
     origins: Origins
     cached_bytes: int = 0
 
-    def __init__(self, name: str, source: Any, ranks: Ranks) -> None:
+    def __init__(self, name: str, role: Role, source: Any, ranks: Ranks) -> None:
         self.name = name
+        self.role = role
         self.source = source
         self._ranks = ranks
         self._columns: dict[int, tuple[Column, Array]] = {}

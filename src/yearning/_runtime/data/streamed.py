@@ -14,7 +14,7 @@ from yearning._runtime.data import batches
 from yearning._runtime.data.batches import Batch
 from yearning._runtime.data.recipe import Recipe
 from yearning._runtime.data.reservoir import Reservoir
-from yearning._runtime.data.split import CACHE_BYTES, Split
+from yearning._runtime.data.split import CACHE_BYTES, Role, Split
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import is_kind
 from yearning._runtime.ranks import Ranks
@@ -39,6 +39,7 @@ class StreamedSplit(Split):
     def __init__(
         self,
         name: str,
+        role: Role,
         source: Any,
         ranks: Ranks,
         *,
@@ -47,11 +48,12 @@ class StreamedSplit(Split):
         sample: int | None,
         cache_bytes: int,
     ) -> None:
-        super().__init__(name, source, ranks)
+        super().__init__(name, role, source, ranks)
         self._dataset = source.dataset if isinstance(source, DataLoader) else source
         self._recipe, self._batch_limit = recipe, batch_limit
         self._cache: dict[int, Batch] | None = None
         self._probes: list[Batch] = []
+        self._workers: dict[str, Any] = {}
         self.origins = []
 
         surveys = ranks.gather(lambda: self._survey(sample, cache_bytes))
@@ -129,6 +131,11 @@ class StreamedSplit(Split):
 
     def _survey(self, sample: int | None, cache_bytes: int) -> _Survey:
         self._refuse_iterators()
+        try:
+            with self._reading() as stream:
+                next(stream, None)
+        except Exception:  # it may ask for `get_worker_info()`; if not, this fails again below
+            self._workers = self._recipe.workers
         share = None if sample is None else -(-sample // self._ranks.size)
         reservoir = Reservoir(rows=share, most_bytes=cache_bytes if sample is None else CACHE_BYTES)
         enough = _MOST_EXAMPLES + 1 if sample is None else max(_SAMPLED_FROM_FIRST, sample)
@@ -184,9 +191,13 @@ class StreamedSplit(Split):
     def _stream(self) -> Generator[Batch, None, None]:
         source, dataset, recipe = self.source, self._dataset, self._recipe
         if isinstance(source, DataLoader) and source.batch_sampler is None:  # its items are batches already
-            source = DataLoader(dataset, batch_size=None, sampler=_own_sampler(source), collate_fn=source.collate_fn)
+            source = DataLoader(
+                dataset, batch_size=None, sampler=_own_sampler(source), collate_fn=source.collate_fn, **self._workers
+            )
         elif isinstance(source, DataLoader | IterableDataset):
-            source = DataLoader(dataset, recipe.batch_size, collate_fn=recipe.collate, drop_last=recipe.full_batches)
+            source = DataLoader(
+                dataset, recipe.batch_size, collate_fn=recipe.collate, drop_last=recipe.full_batches, **self._workers
+            )
         for data in itertools.islice(source, self._batch_limit):
             if not (sizes := batches.lengths(data)):
                 raise ValueError(f"A batch of {self.name} holds no tensor or list, so its size can't be told.")

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from yearning._runtime.reading.losses import LOSSES
+from yearning._runtime.reading.padding import declared_padding, masked_padding
 from yearning._runtime.reading.probe import Probe, step_of
-from yearning._runtime.reading.reader import Pair, Read, Reader, by_example
-from yearning._runtime.reading.recognition import are_close
+from yearning._runtime.reading.reader import Pair, Read, Reader, by_example, refuse_one_hot
+from yearning._runtime.reading.recognition import Recognised, are_close, sums_to_one
 from yearning._runtime.reading.step_reader import task_of
 from yearning._runtime.reading.trace import MODEL, SQUASHED
 from yearning.analysis.tasks import IGNORED, Task, TaskName
@@ -31,32 +32,28 @@ class PredictReader(Reader):
             self.task = Task("sequences", "answers")
             return
 
-        rows = probe.first().rows
-        hint, is_same_output = _task_of_training_step(probe, predictions, targets)
-        ignored = {*([] if ignore_index is None else [ignore_index]), *(hint.ignored if hint else ())}
-        has_scores = predictions.is_floating_point() and predictions.numel() > targets.numel()
-        if task is None and hint and is_same_output:
-            task = hint.name
-        task = task or _name_from_outputs(pairs, rows, {*ignored, IGNORED}, has_scores)
-        if task != "regression":
-            ignored.add(IGNORED)
-        self.task = Task(task, "answers", tuple(sorted(ignored)), bool(hint and hint.absolute))
+        hint = _Hint.of_training_step(probe, predictions, targets, ignore_index)
+        padding = {*hint.padding, *([] if ignore_index is None else [ignore_index])}
+        name = task or (hint.task and hint.task.name) or _name_from_outputs(pairs, probe.first().rows, padding)
+        if name == "multilabel" and task is None:
+            refuse_one_hot([part for _, part in pairs])
+        ignored = tuple(sorted(padding if name == "regression" else padding | {IGNORED}))
+        self.task = Task(name, "answers", ignored, absolute=bool(hint.task and hint.task.absolute))
+        if name != "regression" and predictions.is_floating_point():
+            self._settle_scores(probe, pairs, hint)
 
-        if has_scores and self.task.has_classes:
-            self._class_axis = _class_axis(predictions, targets)
+    def _settle_scores(self, probe: Probe, pairs: list[Pair], hint: "_Hint") -> None:
+        predictions, targets = pairs[0]
         if self.task.has_classes:
-            is_one_hot = predictions.shape == targets.shape and predictions.numel() > rows
-            has_scores |= predictions.is_floating_point() and is_one_hot
-        elif task != "regression":
-            has_scores = predictions.is_floating_point()
-        if has_scores and task != "regression":
-            if self.task.has_classes:
-                self.task = replace(self.task, classes=predictions.shape[self._class_axis])
-            if hint and is_same_output and hint.outputs != "answers" and not hint.has_classes:
-                self.task = replace(self.task, outputs=hint.outputs)
-            else:
-                is_probability = self._look_like_probabilities(probe, [pair[0] for pair in pairs])
-                self.task = replace(self.task, outputs="probabilities" if is_probability else "logits")
+            if predictions.numel() == targets.numel() and (self.task.name == "tokens" or predictions.ndim == 1):
+                return  # class numbers, as floats
+            self._class_axis = _class_axis(predictions, targets)
+            self.task = replace(self.task, classes=predictions.shape[self._class_axis])
+        if hint.task and hint.task.name in ("binary", "multilabel"):
+            self.task = replace(self.task, outputs=hint.task.outputs)
+        else:
+            are_probabilities = self._look_like_probabilities(probe, [part for part, _ in pairs])
+            self.task = replace(self.task, outputs="probabilities" if are_probabilities else "logits")
 
     @contextmanager
     def reading(self) -> Iterator[Read]:
@@ -89,8 +86,7 @@ class PredictReader(Reader):
         if any(((part < 0) | (part > 1)).any() for part in predictions):
             return False
         if self.task.has_classes:
-            sums = predictions[0].float().sum(self._class_axis)
-            return torch.allclose(sums, torch.ones_like(sums), atol=0.02)
+            return sums_to_one(predictions[0], self._class_axis)
         trace = probe.trace(self._call)
         sources = trace.sources(trace.result[0]) if trace.result else frozenset()
         return SQUASHED in sources or MODEL not in sources
@@ -117,30 +113,44 @@ def _is_numeric(values: Any) -> bool:
     return all(isinstance(value, Number) for value in values)
 
 
-def _task_of_training_step(probe: Probe, predictions: Tensor, targets: Tensor) -> tuple[Task | None, bool]:
-    """What a loss on the same targets says of the task, and whether it gets the same predictions too."""
-    step = step_of(probe.trainer, "training_step")
-    for call in probe.trace(step).calls if step else ():
-        if not LOSSES[call.function].by_hand and are_close(call.targets, targets.to(call.targets.device)):
-            task = task_of(call, LOSSES[call.function], probe.first().rows, None)
-            return task, are_close(call.predictions, predictions.to(call.predictions.device))
-    return None, False
+class _Hint(NamedTuple):
+    """What the loss of `training_step` says about the outputs of `predict`."""
+
+    task: Task | None  # if it gets the very same predictions and targets
+    padding: set[int]
+
+    @staticmethod
+    def of_training_step(probe: Probe, predictions: Tensor, targets: Tensor, ignore_index: int | None) -> "_Hint":
+        if (step := step_of(probe.trainer, "training_step")) is None:
+            return _Hint(None, set())
+        trace, task, padding = probe.trace(step), None, set()
+        for call in (call for call in trace.calls if not LOSSES[call.function].by_hand):
+            loss, device = LOSSES[call.function], call.targets.device
+            if are_close(call.targets, targets.to(device)):
+                padding |= declared_padding(call) | (masked_padding(trace, call, ignore_index) or set())
+                if are_close(call.predictions, predictions.to(device)):
+                    task = task or task_of(Recognised(call, loss, padding), trace.rows, None)
+            elif targets.numel() > trace.rows and _is_a_column_of(targets.to(device), call.targets):
+                padding |= declared_padding(call)  # a loss for each time step
+        return _Hint(task, padding)
 
 
-def _name_from_outputs(pairs: list[Pair], rows: int, ignored: set[int], has_scores: bool) -> TaskName:
+def _is_a_column_of(targets: Tensor, column: Tensor) -> bool:
+    return targets.ndim == 2 and column.shape == targets.shape[:1] and bool((column == targets.T).all(1).any())
+
+
+def _name_from_outputs(pairs: list[Pair], rows: int, padding: set[int]) -> TaskName:
     predictions, targets = pairs[0]
     is_single = targets.numel() == rows
-    if has_scores:
+    if predictions.is_floating_point() and predictions.numel() > targets.numel():
         return "multiclass" if is_single else "tokens"
-    values = {value for _, part in pairs for value in part.unique().tolist()} - ignored
+    values = {value for _, part in pairs for value in part.unique().tolist()} - {*padding, IGNORED}
     if not predictions.is_floating_point() and all(float(value).is_integer() for value in values):
         return "multiclass" if is_single else "multilabel" if values <= {0, 1} else "tokens"
     if values == {-1, 1}:
         raise ValueError("`predict` returned the targets -1 and 1. Return 0 and 1, or set `task='regression'`.")
     if not values <= {0, 1}:
         return "regression"
-    if not is_single and all((part.sum(-1) == 1).all() for _, part in pairs):
-        raise ValueError("`predict` returned one-hot targets. Set `task='multiclass'` or `task='multilabel'`.")
     return "binary" if is_single else "multilabel"
 
 

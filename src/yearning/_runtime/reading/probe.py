@@ -20,6 +20,7 @@ class Probe:
 
     def __init__(self, trainer: Trainer, split: Split, dataloader_idx: int) -> None:
         self.trainer, self.dataloader_idx = trainer, dataloader_idx
+        self.name, self.role = split.name, split.role
         self._batches, self._rotated = split.probe_batches(), split.rotated_probe_batch()
         self._move = batch_mover(trainer)
 
@@ -32,8 +33,16 @@ class Probe:
     def rotated(self) -> Batch | None:
         return None if self._rotated is None else self._fresh(self._rotated)
 
-    def trace(self, step: Step) -> Trace:
-        return Trace(self.trainer.lightning_module, self.first(), lambda data: step(data, self.dataloader_idx))
+    def trace(self, step: Step, *, as_in_training: bool = False) -> Trace:
+        """`as_in_training`: let the transfer hooks treat the batch as they treat a training batch."""
+        stage = self.trainer.state.stage
+        try:
+            if as_in_training:
+                self.trainer.training = True
+            batch = self.first()
+        finally:
+            self.trainer.state.stage = stage
+        return Trace(self.trainer.lightning_module, batch, lambda data: step(data, self.dataloader_idx))
 
     def _fresh(self, batch: Batch) -> Batch:
         return batch._replace(data=self._move(copied(batch.data), self.dataloader_idx))

@@ -1,7 +1,7 @@
 """A reader gets (predictions, targets) from the module for a batch, shaped as its `Task` expects."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -51,23 +51,37 @@ def by_example(task: Task, predictions: Tensor, targets: Tensor, rows: int, *, t
     return predictions.reshape(*wanted, *classes), targets.reshape(wanted)
 
 
-def needs_predict(reason: str, batch: Any) -> ValueError:
+def refuse_one_hot(all_targets: Sequence[Tensor]) -> None:
+    rows = [targets for targets in all_targets if targets.ndim == 2]
+    if rows and all(((targets > 0.5).sum(-1) == 1).all() for targets in rows):
+        raise ValueError(
+            "These are one-hot targets. Set `task='multiclass'` to count wrong examples, or `task='multilabel'` "
+            "to count wrong labels."
+        )
+
+
+def needs_predict(reason: str, batch: Any, *, is_masked: bool = False) -> ValueError:
     """The error for a module that can't be read unaided, with a `predict=` that fits its batches."""
     if hasattr(batch, "keys"):
         keys = [str(key) for key in batch.keys()]  # noqa: SIM118 (it may be a graph or a dataclass)
         target = next((key for key in keys if key.lower().startswith(("label", "target", "y"))), keys[-1])
-        body = [f"return module(batch[{keys[0]!r}]), batch[{target!r}]"]
+        body, scores, targets = [], f"module(batch[{keys[0]!r}])", f"batch[{target!r}]"
     elif isinstance(batch, list | tuple) and len(batch) > 1:
-        body = [f"x, y{', *_' if len(batch) > 2 else ''} = batch", "return module(x), y"]
+        body, scores, targets = [f"x, y{', *_' if len(batch) > 2 else ''} = batch"], "module(x)", "y"
     else:
-        body = ["return module(...), ..."]
+        body, scores, targets = [], "module(...)", "..."
+    if is_masked:  # pasted as it is, this must fail rather than count the padding
+        body.append("counted = ...  # True where a target counts")
+        targets += ".masked_fill(~counted, -100)"
+    body.append(f"return {scores}, {targets}  # call the model as your step does")
     parts = ", ".join(str(shape(leaf)) for leaf in leaves(batch))
     lines = "\n".join(f"        {line}" for line in body)
     return ValueError(
         f"yearning can't tell this module's predictions and targets: {reason}.\n"
         f"Give the callback `predict=predict`, where, for your batches of shapes {parts}:\n\n"
         f"    def predict(module, batch):\n{lines}\n\n"
-        "It returns (predictions, targets) with a row for each example, and -100 as the target of padding."
+        "It returns (predictions, targets) with a row for each example. If some targets are padding, give the "
+        "callback their value as `ignore_index=`" + (", here -100." if is_masked else ".")
     )
 
 

@@ -1,11 +1,13 @@
 """Deciding which call in a traced step is its loss, or why none can be trusted."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from yearning._runtime.reading.losses import LOSSES, Loss
+from yearning._runtime.reading.padding import declared_padding, masked_padding
 from yearning._runtime.reading.trace import MODEL, Call, Trace, batch_parts
 
 _TOLERANCES = {torch.bfloat16: 3e-2, torch.float16: 5e-3}
@@ -15,12 +17,33 @@ class UnreadableError(Exception):
     """The step does something that we would misreport. The message says what."""
 
 
-def find_loss(trace: Trace) -> tuple[Call, Loss] | None:
+class MaskedError(UnreadableError):
+    """The step leaves some targets out of its loss, and we can't tell which."""
+
+
+class Recognised(NamedTuple):
+    call: Call
+    loss: Loss
+    padding: set[int]
+
+
+def find_loss(trace: Trace, ignore_index: int | None) -> Recognised | None:
     """The step's one comparison of the model with its targets. None if it has no loss that we know."""
-    rows = trace.rows
     known = [call for call in trace.calls if not LOSSES[call.function].by_hand]
-    if not known:
-        return _find_loss_by_hand(trace)
+    if (found := _find_known_loss(trace, known) if known else _find_loss_by_hand(trace)) is None:
+        return None
+    call, loss = found
+    if loss.kind == "values" and trace.rows > 1:
+        _refuse_broadcasting(call)
+    if (masked := masked_padding(trace, call, ignore_index)) is None:
+        raise MaskedError("it masks its loss by hand, so we can't tell which targets count")
+    inputs, labels = batch_parts(call.prediction_sources), batch_parts(call.target_sources)
+    if loss.kind != "values" and call.targets.numel() == trace.rows and set() < labels < inputs:
+        raise UnreadableError("the scores that its loss gets depend on the labels, as with a margin")
+    return Recognised(call, loss, declared_padding(call) | masked)
+
+
+def _find_known_loss(trace: Trace, known: list[Call]) -> tuple[Call, Loss]:
     # Distillation and consistency terms compare the model with a model; penalties, with a constant.
     calls = [call for call in known if MODEL not in call.target_sources]
     calls = [call for call in calls if batch_parts(call.target_sources)] or calls
@@ -32,18 +55,11 @@ def find_loss(trace: Trace) -> tuple[Call, Loss] | None:
     ):
         raise UnreadableError(f"it computes {len(calls)} losses on different outputs or targets")
 
-    loss = LOSSES[call.function]
-    if loss.kind == "values" and call.predictions.shape != call.targets.shape and rows > 1:
-        _refuse_broadcasting(call)
-    has_many_values = call.predictions.numel() > rows * (call.predictions.shape[-1] if loss.kind == "classes" else 1)
-    for mask in trace.masks:
-        if has_many_values or mask.dtype == torch.bool or not mask.all():
-            raise UnreadableError("it masks its loss by hand, so we can't tell which targets count")
     explained = batch_parts(call.prediction_sources | call.target_sources)
     is_weighted_by_hand = call.options.get("reduction") == "none" or call.options.get("weight") is not None
     if not is_weighted_by_hand and any(batch_parts(trace.sources(value)) - explained for value in trace.reported):
         raise UnreadableError(f"its loss depends on more of the batch than its {call.function.__name__} does")
-    return call, loss
+    return call, LOSSES[call.function]._replace(absolute=all(LOSSES[other.function].absolute for other in calls))
 
 
 def are_close(first: Tensor, second: Tensor) -> bool:
@@ -57,6 +73,10 @@ def are_close(first: Tensor, second: Tensor) -> bool:
     return not first.numel() or bool((first - second).abs().max() <= tolerance * first.abs().max())
 
 
+def sums_to_one(scores: Tensor, axis: int) -> bool:
+    return bool(((scores.float().sum(axis) - 1).abs() < 0.02).all())
+
+
 def _find_loss_by_hand(trace: Trace) -> tuple[Call, Loss] | None:
     """A subtraction that reproduces the step's loss, or a pick of each label's probability."""
     for call in trace.calls:
@@ -67,16 +87,11 @@ def _find_loss_by_hand(trace: Trace) -> tuple[Call, Loss] | None:
             distance = (call.predictions.float() - call.targets.float()).abs()
             for is_absolute, errors in ((False, distance.square()), (True, distance)):
                 if _is_reported(trace, errors):
-                    if call.predictions.shape != call.targets.shape:
-                        _refuse_broadcasting(call)
                     return call, loss._replace(absolute=is_absolute)
         elif trace.reported and call.predictions.is_floating_point():
-            scores, ones = (
-                call.predictions.float(),
-                torch.ones(call.predictions.shape[:-1], device=call.targets.device),
-            )
+            scores = call.predictions.float()
             for outputs, probabilities in (("logits", scores.exp()), ("probabilities", scores)):
-                if not torch.allclose(probabilities.sum(-1), ones, atol=0.02):
+                if not sums_to_one(probabilities, -1):
                     continue
                 picked = -probabilities.gather(-1, call.targets.long().unsqueeze(-1) % scores.shape[-1]).log()
                 # Variants such as focal loss can't be reproduced, but with one label each they hide no mask.

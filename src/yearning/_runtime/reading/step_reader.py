@@ -2,35 +2,39 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from yearning._runtime.data.batches import leaves, rotated
+from yearning._runtime.data.batches import copied, rotated
 from yearning._runtime.isolation import StopStep
-from yearning._runtime.reading.losses import Loss
-from yearning._runtime.reading.probe import Probe, Step, step_of
-from yearning._runtime.reading.reader import Pair, Read, Reader, by_example, needs_predict
-from yearning._runtime.reading.recognition import UnreadableError, are_close, find_loss
+from yearning._runtime.reading.probe import Probe, Step
+from yearning._runtime.reading.reader import Pair, Read, Reader, by_example, needs_predict, refuse_one_hot
+from yearning._runtime.reading.recognition import MaskedError, Recognised, UnreadableError, are_close
+from yearning._runtime.reading.steps import Choice
 from yearning._runtime.reading.tap import Site, Tap
-from yearning._runtime.reading.trace import Call, Finish, Trace, batch_parts
+from yearning._runtime.reading.trace import Call, batch_parts
 from yearning.analysis.tasks import IGNORED, Task, TaskName
 
 _RANDOMNESS_CHECKS = 8
+_UNSTEADY = "training_step gives the same batch different outputs each time, even in eval mode"
 
 
 class StepReader(Reader):
-    def __init__(self, probe: Probe, task: TaskName | None, ignore_index: int | None) -> None:
-        try:
-            self._name, self._step, trace, call, loss = _choose_step(probe)
-            self.task = task_of(call, loss, trace.rows, ignore_index)
-            if task not in (None, self.task.name):
-                raise UnreadableError(f"its loss is that of a {self.task.name} task, but `task` is {task!r}")
-            self._sites = Site.of(call)
-            self._is_time_major = self._find_layout(probe, call)
-        except UnreadableError as reason:
-            raise needs_predict(str(reason), probe.first().data) from reason.__cause__
+    def __init__(self, probe: Probe, choice: Choice, task: TaskName | None, ignore_index: int | None) -> None:
+        self._name, self._step, trace, found = choice
+        self._sites = Site.of(found.call)
+        self.task = task_of(found, trace.rows, ignore_index)
+        if self.task.name == "multilabel" and task == "multiclass":  # one class each, trained as many yes-or-nos
+            self.task = replace(self.task, name=task, classes=found.call.predictions.shape[-1])
+        elif self.task.name == "multilabel" and task is None:
+            with self._tapping() as take:
+                refuse_one_hot([take(batch.data, probe.dataloader_idx)[1] for batch in probe.all()])
+        if task not in (None, self.task.name):
+            raise UnreadableError(f"its loss is that of a {self.task.name} task, but `task` is {task!r}")
+        self._is_time_major = self._find_layout(probe, found.call)
         # A hook in a compiled model is ignored or recompiles it; one in a transformer layer changes it.
         is_untouchable = trace.is_compiled or _is_in_transformer_layer(probe, self._sites[0].trigger)
         self.can_watch_validation = self._name == "validation_step" and not is_untouchable
@@ -43,9 +47,15 @@ class StepReader(Reader):
 
     @contextmanager
     def reading(self) -> Iterator[Read]:
+        is_checked = self._name != "training_step"  # whose augmentation may begin after a warm-up
+
         def read(batch: Any, rows: int, dataloader_idx: int) -> Pair:
-            predictions, targets = take(batch, dataloader_idx)
-            return self.shaped(predictions, targets, rows)
+            nonlocal is_checked
+            before = None if is_checked else take(copied(batch), dataloader_idx)
+            pair, is_checked = take(batch, dataloader_idx), True
+            if before is not None and not all(map(are_close, before, pair)):
+                raise needs_predict(_UNSTEADY, batch)
+            return self.shaped(pair[0], pair[1], rows)
 
         with self._tapping() as take:
             yield read
@@ -79,7 +89,7 @@ class StepReader(Reader):
             with suppress(Exception):  # a step may rely on the order, as packing sorted sequences does
                 turned = (batch := probe.rotated()) and take(batch.data, index)
         if not is_steady and self._name == "training_step":
-            raise UnreadableError("training_step gives the same batch different outputs each time, even in eval mode")
+            raise UnreadableError(_UNSTEADY)
         if not turned and not batch_parts(call.target_sources):
             raise UnreadableError("the targets of its loss don't come from the batch")
 
@@ -94,58 +104,23 @@ class StepReader(Reader):
         try:
             time_major = next(filter(follows, (False, True)), None)
         except ValueError as error:
-            raise UnreadableError("its loss does not get the same number of targets for each example") from error
+            raise MaskedError("its loss does not get the same number of targets for each example") from error
         if time_major is None:
             raise UnreadableError("an example's loss depends on the other examples or on chance")
         return time_major
 
 
-def _choose_step(probe: Probe) -> tuple[str, Step, Trace, Call, Loss]:
-    """`validation_step`, unless it has no loss: then `training_step`, if that runs the model the same way."""
-    traces: dict[str, Trace] = {}
-    for name in ("validation_step", "training_step"):
-        if (step := step_of(probe.trainer, name)) is None:
-            continue
-        trace = traces[name] = probe.trace(step)
-        if found := find_loss(trace):
-            validation = traces.get("validation_step", trace)
-            if validation is trace or _ends_alike(validation, found[0].after):
-                return name, step, trace, *found
-            if validation.failure is None:
-                raise UnreadableError("validation_step has no loss that we know, and runs the model its own way")
-    for name, trace in traces.items():
-        if trace.failure is not None:
-            raise UnreadableError(f"a trial of {name} failed with {trace.failure!r}") from trace.failure
-    raise UnreadableError("its step calls no loss that we know on a batch")
-
-
-def task_of(call: Call, loss: Loss, rows: int, ignore_index: int | None) -> Task:
-    ignored = {ignore_index, call.options.get("ignore_index"), None if loss.kind == "values" else IGNORED}
+def task_of(found: Recognised, rows: int, ignore_index: int | None) -> Task:
+    predictions, loss = found.call.predictions, found.loss
+    ignored = {*found.padding, ignore_index, None if loss.kind == "values" else IGNORED}
     name: TaskName = "regression"
-    classes = call.predictions.shape[-1] if loss.kind == "classes" else None
+    classes = predictions.shape[-1] if loss.kind == "classes" else None
     if classes:
-        name = "multiclass" if call.predictions.shape[:-1].numel() == rows else "tokens"
+        name = "multiclass" if predictions.shape[:-1].numel() == rows else "tokens"
     elif loss.kind == "yes_or_no":
-        name = "binary" if call.predictions.numel() == rows else "multilabel"
-    return Task(
-        name,
-        loss.outputs,
-        tuple(sorted(value for value in ignored if value is not None)),
-        loss.absolute,
-        classes,
-    )
-
-
-def _ends_alike(validation: Trace, training: Finish | None) -> bool:
-    """Whether a `validation_step` without a loss gets from the network what `training_step` does."""
-    if (finish := validation.last_finish) is None:
-        return validation.failure is None
-    if training is None or (finish.module, finish.is_first_time) != (training.module, training.is_first_time):
-        return False
-    ours, theirs = (
-        [leaf for leaf in leaves(end.output) if isinstance(leaf, Tensor) and leaf.ndim] for end in (finish, training)
-    )
-    return len(ours) == len(theirs) and all(map(are_close, ours, theirs))
+        name = "binary" if predictions.numel() == rows else "multilabel"
+    padding = tuple(sorted(value for value in ignored if value is not None))
+    return Task(name, loss.outputs, padding, loss.absolute, classes)
 
 
 def _is_in_transformer_layer(probe: Probe, trigger: nn.Module | None) -> bool:

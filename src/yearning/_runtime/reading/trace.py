@@ -22,6 +22,7 @@ from yearning._runtime.reading.losses import LOSSES, Function, operands
 Sources = frozenset[int | str]
 MODEL = "model"
 SQUASHED = "squashed"  # has been through a sigmoid or the like since it last met a parameter
+MASKED = "masked"  # likewise, has been multiplied by zeros and ones from the batch
 _LOSS = "loss"
 _NOTHING: Sources = frozenset()
 
@@ -60,7 +61,9 @@ class Trace(TorchFunctionMode):
         self.rows = batch.rows
         self.calls: list[Call] = []
         self.reported: list[Tensor] = []  # the losses that the step returned, logged or went backward on
-        self.masks: list[Tensor] = []  # zeros and ones from the batch that were applied to a loss
+        self.masks: list[Tensor] = []  # from the batch, applied to a loss; zero where a value is left out
+        self.first_layer: nn.Module | None = None
+        self.first_input: Tensor | None = None
         self.last_finish: Finish | None = None
         self.is_compiled = False
         self.result: Any = None
@@ -99,16 +102,18 @@ class Trace(TorchFunctionMode):
             inputs = inputs[:1]
         sources = _NOTHING.union(*map(self.sources, inputs))
         if name in _MASKING and _LOSS in sources:
-            self.masks += filter(self._is_mask, inputs)
+            self.masks += [self._kept(mask, name) for mask in inputs if self._is_mask(mask, is_scaled=True)]
+        elif name in _MASKING and MODEL in sources and any(map(self._is_mask, inputs)):
+            sources |= {MASKED}
         if func in LOSSES:
             if self._record(func, args, kwargs, inputs) and not LOSSES[func].by_hand:
                 sources |= {_LOSS}
-                self.masks += filter(self._is_mask, _tensors(kwargs.get("weight")))
+                self.masks += [mask for mask in _tensors(kwargs.get("weight")) if self._is_mask(mask, is_scaled=True)]
             self._counts[func] += 1
         if name in _SQUASHING:
             sources |= {SQUASHED}
         elif any(isinstance(tensor, nn.Parameter) for tensor in inputs):
-            sources -= {SQUASHED}
+            sources -= {SQUASHED, MASKED}
         result = func(*args, **kwargs)
         for tensor in _tensors(args[0] if name == "__setitem__" else result):
             self._sources[tensor] = sources
@@ -131,12 +136,22 @@ class Trace(TorchFunctionMode):
         )
         return True
 
-    def _is_mask(self, tensor: Tensor) -> bool:
+    def _is_mask(self, tensor: Tensor, *, is_scaled: bool = False) -> bool:
         sources = self.sources(tensor)
-        return bool(sources) and MODEL not in sources and bool(((tensor == 0) | (tensor == 1)).all())
+        if not batch_parts(sources) or MODEL in sources:
+            return False
+        return bool(((tensor == 0) | (tensor == 1)).all() or (is_scaled and (tensor == 0).any()))
+
+    def _kept(self, mask: Tensor, operation: str) -> Tensor:
+        if operation.startswith("masked_fill"):
+            self._sources[kept := mask == 0] = self.sources(mask)
+            return kept
+        return mask
 
     def _listen(self, root: nn.Module, stack: ExitStack) -> None:
-        def finished(module: nn.Module, _: Any, output: Any) -> None:
+        def finished(module: nn.Module, inputs: Any, output: Any) -> None:
+            if self.first_layer is None:
+                self.first_layer, self.first_input = module, next(_tensors(inputs), None)
             self.last_finish = Finish(module, output, module not in self._counts_at)
             self._counts_at.setdefault(module, self._counts.copy())
 

@@ -75,7 +75,8 @@ def plot(result: "Decomposition", ax: Axes | None) -> Axes:
     if result.is_rate:
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel(result.error_name + (", with 95% intervals" if result.examples else ""), parse_math=False)
-    ax.set_title(textwrap.fill(headline(result), 85), loc="left", fontsize=10.5, pad=16, y=1)
+    title = f"Verdict withheld. {result.notes[0]}" if result.verdict == "withheld" else headline(result)
+    ax.set_title(textwrap.fill(title, 85, max_lines=2), loc="left", fontsize=10.5, pad=16, y=1, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(axis="y", length=0)
     return ax

@@ -11,6 +11,7 @@ from yearning.analysis.decomposition.summary import figure
 from yearning.analysis.estimate import Estimate
 
 _SUBSTANTIAL_SHARE = 0.25
+_SKEWED = 0.2  # the error of the commonest answer
 _ROUNDING = 1e-12
 
 
@@ -44,6 +45,7 @@ class Measured:
     metrics: Mapping[str, Estimate] = field(default_factory=dict)
     constant_answer_error: float = math.nan
     is_augmented: bool = False  # its examples change at random
+    has_bad_examples: bool = False  # a few outputs are not finite, which is the inputs' doing
     objection: str | None = None  # why no verdict may rest on it
     notes: Sequence[str] = ()
 
@@ -71,14 +73,15 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
             metrics={name: split.metrics for name, split in splits.items() if split.metrics},
         )
 
-    if not all(math.isfinite(error.value) for error in errors.values()):
-        return result("diverged", {}, (), ())
+    if broken := [split for split in splits.values() if not math.isfinite(split.error.value)]:
+        is_explained = all(split.has_bad_examples for split in broken)
+        return result("withheld" if is_explained else "diverged", {}, (), ())
 
     names = measurable(errors)
     distorted = [name for name in names if _is_distorted(name, augmented)]
     gaps = {name: _gap(name, errors) for name in names if name not in distorted}
-    if objections := [split.objection for split in splits.values() if split.objection]:
-        return result("withheld", gaps, (), list(dict.fromkeys(objections)))
+    if objections := list(dict.fromkeys(split.objection for split in splits.values() if split.objection)):
+        return result("withheld", gaps, (), objections)
 
     causes = _causes(errors, gaps)
     notes = [
@@ -87,13 +90,13 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
     ]
     # Once test has shown dev to be flattering, it is test that must meet the target.
     final = errors["test" if "overfit_to_dev" in causes else "dev"]
+    if target is not None and final.value <= target + _ROUNDING:
+        if "dev" in augmented or _is_no_better_than_constant(splits["dev"]):
+            return result("withheld", gaps, (), notes)
+        return result("meets_target" if final.bounds[1] <= target + _ROUNDING else "cant_tell", gaps, (), notes)
     if target is not None and errors["dev"].value <= target + _ROUNDING:
-        causes = ["overfit_to_dev"] if final.value > target + _ROUNDING else []
-        if not causes:
-            if "dev" in augmented or _is_no_better_than_constant(splits["dev"]):
-                return result("withheld", gaps, (), notes)
-            is_certain = final.bounds[1] <= target + _ROUNDING
-            return result("meets_target" if is_certain else "cant_tell", gaps, (), notes)
+        causes = ["overfit_to_dev"]
+    notes += _rival_notes(gaps, causes, is_rate)
     return result("withheld" if distorted else "gaps_found" if causes else "cant_tell", gaps, causes, notes)
 
 
@@ -134,10 +137,20 @@ def _augmentation_notes(augmented: Collection[str], distorted: Sequence[str]) ->
         return []
     splits = [split for split in SPLIT_TITLES if split in augmented]
     return [
-        f"Withheld: {' and '.join(GAPS[name].title for name in distorted)}. The examples of "
+        f"No figure for {' or '.join(GAPS[name].title for name in distorted)}: the examples of "
         f"{' and '.join(SPLIT_TITLES[split] for split in splits)} change from one read to the next, as "
         "random augmentation makes them, which distorts these gaps. Pass clean copies, without the random "
         f"transform, as {' and '.join(f'`{split}=`' for split in splits if split != 'test') or 'test data'}."
+    ]
+
+
+def _rival_notes(gaps: Mapping[str, Estimate], causes: Sequence[str], is_rate: bool) -> list[str]:
+    """A gap that is too uncertain to name may still be the one that matters."""
+    return [
+        f"{GAPS[name].title.capitalize()} is uncertain, and may be the largest gap: up to "
+        f"{figure(gap.bounds[1], is_rate=is_rate)}. More held-out examples would tell."
+        for name, gap in gaps.items()
+        if causes and gap.bounds[0] <= 0 and gap.bounds[1] > gaps[causes[0]].value
     ]
 
 
@@ -155,11 +168,12 @@ def _notes(
     notes = []
     if _is_no_better_than_constant(measured):
         certainly = "no" if dev.value >= measured.constant_answer_error - _ROUNDING else "not clearly"
+        is_skewed = is_rate and measured.constant_answer_error < _SKEWED
         answer = "the commonest answer" if is_rate else "one constant answer"
         notes.append(
             f"On dev the model is {certainly} better than always giving {answer}, whose error is "
             f"{show(measured.constant_answer_error)}."
-            + (" If classes are skewed, measure with an F-score: `error=`." if is_rate else "")
+            + (" If classes are skewed, measure with an F-score: `error=`." if is_skewed else "")
         )
     if "bias" in gaps:
         notes.append("The train error may all be unavoidable. Give `optimal_error=` to tell.")
@@ -181,6 +195,6 @@ def _notes(
         )
     if target is not None and optimal and target < errors.get("optimal_dev", optimal).value:
         notes.append("The target is below the optimal error, so no model can meet it.")
-    if target is not None and dev.bounds[0] <= target < dev.value - _ROUNDING:
-        notes.append("The target lies inside dev's interval, so the model may meet it already.")
+    if target is not None and is_rate and dev.bounds[1] < target and target > 0.5:
+        notes.append(f"The target allows {show(target)} of answers to be wrong. If it is an accuracy, give 1 minus it.")
     return notes

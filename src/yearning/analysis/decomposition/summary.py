@@ -34,13 +34,21 @@ def headline(result: "Decomposition") -> str:
     if result.verdict == "diverged":
         return "No verdict: the model has diverged. Its outputs are not finite."
     if result.verdict == "withheld":
-        return "Verdict withheld." + (f" Of what can be measured, {causes} stands out." if causes else "")
+        return "Verdict withheld; the first note says why." + (
+            f" Of what can be measured, {causes} stands out." if causes else ""
+        )
     if result.verdict == "meets_target":
         return f"Dev error meets the target of {target}."
     if result.verdict == "gaps_found":
-        if target:
-            return f"Short of the {target} target because of {causes}."
-        return f"Largest gap{'s' if len(result.causes) > 1 else ''}: {causes}."
+        least = min(result.gaps[name].value for name in result.causes)
+        are_largest = all(gap.value <= least for name, gap in result.gaps.items() if name not in result.causes)
+        gaps = f"{'Largest' if are_largest else 'Clear'} gap{'s' if len(result.causes) > 1 else ''}: {causes}."
+        if result.target_error is None:
+            return gaps
+        final = result.errors["test" if "overfit_to_dev" in result.causes else "dev"]
+        if final.bounds[0] <= result.target_error:
+            return f"Can't tell if the {target} target is met. {gaps}"
+        return f"Short of the {target} target because of {causes}."
     if result.target_error is not None and result.dev.value <= result.target_error:
         return f"Can't tell: the error looks within the {target} target, but it takes more examples to be sure."
     return "Can't tell: no gap is both clearly above zero and a substantial part of the error."
@@ -73,13 +81,14 @@ def _sections(result: "Decomposition") -> list[str]:
 
 def _error_rows(result: "Decomposition") -> list[list[str]]:
     gap_up_to = {GAPS[name].upper: name for name in measurable(result.errors)}
-    rows = [["split", "examples", "error", "", "gap", "", ""]]
+    are_finite = all(math.isfinite(error.value) for error in result.errors.values())
+    rows = [["split", "examples" if result.examples else "", "error", "", "gap" if result.gaps else "", "", ""]]
     for split, title in SPLIT_TITLES.items():
         if split not in result.errors:
             continue
         count = f"{result.examples[split]:,}" if split in result.examples else ""
         row = [title, count, *_cells(result.errors[split], result.is_rate), "", "", ""]
-        if (name := gap_up_to.get(split)) and result.verdict != "diverged":
+        if (name := gap_up_to.get(split)) and are_finite:
             cells = _cells(result.gaps[name], result.is_rate, "+") if name in result.gaps else ["withheld", ""]
             row[4:] = [GAPS[name].title, *cells]
         rows.append(row)
@@ -118,10 +127,10 @@ def _cells(estimate: Estimate | None, is_rate: bool, sign: str = "") -> list[str
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    """Columns of figures are aligned right. A column with nothing under its heading is dropped."""
+    """Columns of figures are aligned right. An empty column is dropped."""
     columns: list[list[str]] = []
     for column in zip(*rows, strict=True):
-        if any(column[1:] or column):
+        if any(column):
             is_figures = bool(columns) and any(cell.lstrip("+-")[:1].isdigit() for cell in column)
             align, width = (str.rjust if is_figures else str.ljust), max(map(len, column))
             columns.append([align(cell, width) for cell in column])

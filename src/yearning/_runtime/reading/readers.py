@@ -1,0 +1,43 @@
+"""Choosing a reader for each kind of split."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from yearning._runtime.data.split import Role
+from yearning._runtime.reading import steps
+from yearning._runtime.reading.predict_reader import Predict, PredictReader
+from yearning._runtime.reading.probe import Probe
+from yearning._runtime.reading.reader import Reader, needs_predict
+from yearning._runtime.reading.recognition import MaskedError, UnreadableError
+from yearning._runtime.reading.step_reader import StepReader
+from yearning.analysis.tasks import TaskName
+
+
+def choose_readers(
+    probes: Sequence[Probe], predict: Predict | None, task: TaskName | None, ignore_index: int | None
+) -> dict[Role, Reader]:
+    """Dev's reader serves every split whose own step would feed the model the same."""
+    by_role = {probe.role: probe for probe in reversed(probes)}
+    dev = by_role.pop("dev", probes[0])
+    if predict is not None:
+        return dict.fromkeys(("dev", *by_role), PredictReader(dev, predict, task, ignore_index))
+    with _asking_for_predict(dev):
+        for_dev = steps.step_for_dev(dev, ignore_index)
+        readers: dict[Role, Reader] = {"dev": StepReader(dev, for_dev, task, ignore_index)}
+    for role, probe in by_role.items():
+        with _asking_for_predict(probe):
+            own = steps.own_step(probe, for_dev, ignore_index)
+            steps.refuse_unprepared_training_data(probe, own or for_dev, for_dev)
+            readers[role] = StepReader(probe, own, task, ignore_index) if own else readers["dev"]
+            if own and readers[role].task.error_name != readers["dev"].task.error_name:
+                raise UnreadableError(f"{own.name} and {for_dev.name} differ in both their input and their loss")
+    return readers
+
+
+@contextmanager
+def _asking_for_predict(probe: Probe) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableError as reason:
+        error = needs_predict(str(reason), probe.first().data, is_masked=isinstance(reason, MaskedError))
+        raise error from reason.__cause__

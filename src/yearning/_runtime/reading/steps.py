@@ -1,0 +1,109 @@
+"""Which of the module's steps to read a split with."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from yearning._runtime.data.batches import leaves
+from yearning._runtime.reading.probe import Probe, Step, step_of
+from yearning._runtime.reading.recognition import Recognised, UnreadableError, are_close, find_loss
+from yearning._runtime.reading.trace import Call, Trace
+
+_OWN_STEPS = {"train": "training_step", "test": "test_step"}
+_STEADINESS_CHECKS = 4
+
+
+class Choice(NamedTuple):
+    name: str
+    step: Step
+    trace: Trace
+    loss: Recognised
+
+
+def step_for_dev(probe: Probe, ignore_index: int | None) -> Choice:
+    """`validation_step`, unless it has no loss: then `training_step`, if that runs the model the same way."""
+    traces: dict[str, Trace] = {}
+    for name in ("validation_step", "training_step"):
+        if (step := step_of(probe.trainer, name)) is None:
+            continue
+        trace = traces[name] = probe.trace(step)
+        if loss := find_loss(trace, ignore_index):
+            validation = traces.get("validation_step", trace)
+            if validation is trace or _ends_alike(validation, loss.call):
+                return Choice(name, step, trace, loss)
+            if validation.failure is None:
+                raise UnreadableError("validation_step has no loss that we know, and runs the model its own way")
+    for name, trace in traces.items():
+        if trace.failure is not None:
+            raise UnreadableError(f"a trial of {name} failed with {trace.failure!r}") from trace.failure
+    raise UnreadableError("its step calls no loss that we know on a batch")
+
+
+def own_step(probe: Probe, for_dev: Choice, ignore_index: int | None) -> Choice | None:
+    """The step written for a train or test split, if it prepares the split's batches otherwise than dev's does."""
+    name = _OWN_STEPS.get(probe.role, for_dev.name)
+    if name == for_dev.name or (step := step_of(probe.trainer, name)) is None:
+        return None
+    borrowed, own = probe.trace(for_dev.step), probe.trace(step)
+    if borrowed.failure is not None and not borrowed.calls:  # the split's batches have another structure
+        loss = find_loss(own, ignore_index)
+        return loss and Choice(name, step, own, loss)
+    # Another shape is test-time augmentation, and a random difference is training's; dev's step suits both.
+    repeats = (probe.trace(step) for _ in range(_STEADINESS_CHECKS))
+    if not _feed_differently(borrowed, own) or any(_feed_differently(own, repeat) for repeat in repeats):
+        return None
+    if (loss := find_loss(own, ignore_index)) is None:
+        raise UnreadableError(f"{name} prepares its input otherwise than {for_dev.name}, and has no loss that we know")
+    return Choice(name, step, own, loss)
+
+
+def refuse_unprepared_training_data(probe: Probe, chosen: Choice, for_dev: Choice) -> None:
+    """Skipping what is done to batches only in training removes augmentation, but it may remove scaling too."""
+    step = step_of(probe.trainer, "training_step")
+    if probe.role != "train" or step is None:
+        return
+    traces = (for_dev.trace, probe.trace(chosen.step), probe.trace(step, as_in_training=True))
+    dev, evaluated, trained = (trace.first_input for trace in traces)
+    if dev is None or evaluated is None or trained is None or not dev.is_floating_point():
+        return
+    if _distance(evaluated, dev) > max(1.0, 3 * _distance(trained, dev)):
+        raise ValueError(
+            f"The {probe.name} examples reach dev's scale only in training, through a transfer hook or a random step "
+            "that evaluation must skip. Give the callback `train=` and `train_dev=` prepared as dev is."
+        )
+
+
+def _feed_differently(first: Trace, second: Trace) -> bool:
+    """Whether one layer comes first in both, and gets other values of the same shape."""
+    ours, theirs = first.first_input, second.first_input
+    if ours is None or theirs is None or first.first_layer is not second.first_layer:
+        return False
+    return ours.shape == theirs.shape and not are_close(ours, theirs)
+
+
+def _distance(values: Tensor, reference: Tensor) -> float:
+    (spread, mean), (unit, centre) = (torch.std_mean(part.float()) for part in (values, reference))
+    return float((mean - centre).abs() / unit + (spread / unit).log().abs()) if unit > 0 else math.nan
+
+
+def _ends_alike(validation: Trace, training: Call) -> bool:
+    """Whether a `validation_step` without a loss gets from the network what the loss of `training_step` does."""
+    ends = (validation.last_finish, training.after)
+    if ends[0] is None:
+        return validation.failure is None
+    if ends[1] is None or (ends[0].module, ends[0].is_first_time) != (ends[1].module, ends[1].is_first_time):
+        return False
+    ours, theirs = (
+        [leaf for leaf in leaves(end.output) if isinstance(leaf, Tensor) and leaf.ndim] for end in ends if end
+    )
+    if len(ours) != len(theirs) or not all(map(are_close, ours, theirs)):
+        return False
+    # A prior or a margin that only training adds to the scores would change the predicted class.
+    scores = [part for part in ours if part.shape == training.predictions.shape and training.targets.ndim < part.ndim]
+    return not scores or any(_ranks_alike(part, training.predictions) for part in scores)
+
+
+def _ranks_alike(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(second.gather(-1, first.argmax(-1, keepdim=True)).squeeze(-1), second.amax(-1))
