@@ -394,6 +394,16 @@ def test_scaling_that_only_training_batches_get_is_refused():
     assert errors_of(callback.result) == pytest.approx(true_errors(module, train=TRAIN, dev=DEV))
 
 
+def test_any_other_fixed_change_to_training_batches_withholds_the_verdict():
+    class Hooked(Classifier):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0].flip(1) if self.trainer.training else batch[0], batch[1]
+
+    result = diagnose(Hooked()).result
+    assert result.verdict == "withheld"
+    assert "only in training, and not at random" in result.notes[0]
+
+
 def test_a_prior_that_only_training_adds_is_refused():
     class Adjusted(AccuracyOnly):
         def loss(self, batch):

@@ -42,6 +42,7 @@ class Evaluator:
     """Serves all the callbacks that read the module in the same way."""
 
     readers: dict[Role, Reader]
+    objection: str | None  # why no verdict may rest on its numbers
 
     def __init__(self, trainer: Trainer, ranks: Ranks, options: Options) -> None:
         self.metrics: dict[int, Metric] = {}  # by `id`
@@ -55,6 +56,7 @@ class Evaluator:
         self._ranks.gather(partial(self._rehearse, jobs))
         # A rank's own batches must not lead it to other conclusions than the rest.
         tasks = self._ranks.from_first(lambda: {role: reader.task for role, reader in self.readers.items()})
+        self.objection = self._ranks.from_first(lambda: self.objection)
         for role, task in tasks.items():
             self.readers[role].task = task
         trials = self._ranks.from_first(lambda: list(self.trials.values()))
@@ -105,7 +107,7 @@ class Evaluator:
         options = self._options
         with evaluating(self._trainer, self._written, learn=True):
             probes = [Probe(self._trainer, job.split, job.validation_index or 0) for job in jobs]
-            self.readers = choose_readers(probes, options.predict, options.task, options.ignore_index)
+            self.readers, self.objection = choose_readers(probes, options.predict, options.task, options.ignore_index)
             pairs = [pair for job, probe in zip(jobs, probes, strict=True) for pair in self._try_split(job, probe)]
             self.trials = {key: self._try_metric(metric, pairs) for key, metric in self.metrics.items()}
             with self.readers[probes[0].role].reading() as read:

@@ -33,8 +33,8 @@ class Client(Protocol):
     def choose_splits(self, catalog: Catalog) -> Mapping[str, Split]:
         """Asked before every evaluation. Raise for bad input."""
 
-    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]]) -> None:
-        """Told once, before training, what the task is and what its metrics gave. Raise for bad input."""
+    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]], objection: str | None) -> None:
+        """Told before training: the task, what the metrics gave, and any bar to a verdict. Raise for bad input."""
 
     def observe(self, evaluations: Mapping[str, Evaluation]) -> None: ...
 
@@ -76,7 +76,7 @@ class Runtime:
             for evaluator, jobs in self._by_evaluator(plans).items():
                 evaluator.rehearse(jobs)
             for client, evaluator in self._evaluators.items():
-                client.check(evaluator.readers["dev"].task, evaluator.trials)
+                client.check(evaluator.readers["dev"].task, evaluator.trials, evaluator.objection)
         self._is_prepared = True
 
     def before_batch(self, batch_idx: int, dataloader_idx: int) -> None:

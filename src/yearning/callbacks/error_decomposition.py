@@ -135,7 +135,7 @@ class ErrorDecomposition(Observer):
         self._split_costs = {name: self._costs_of(name, split) for name, split in splits.items()}
         return splits
 
-    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]]) -> None:
+    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]], objection: str | None) -> None:
         metrics, has_costs = self._runtime.options[self].metrics, self._costs is not None
         if isinstance(self._error, str) and self._error not in metrics:
             raise ValueError(
@@ -148,6 +148,7 @@ class ErrorDecomposition(Observer):
             name = self._error if isinstance(self._error, str) else metric_name(metric)
             self._measure = MetricError(metric, dev_sets.printable(name), task, trials[id(metric)], has_costs=has_costs)
         self._goals.check(is_rate=self._measure.is_rate)
+        self._objection = objection
 
     def observe(self, evaluations: Mapping[str, Evaluation]) -> None:
         trainer, measure = self._runtime.trainer, self._measure
@@ -234,7 +235,7 @@ class ErrorDecomposition(Observer):
             constant_answer_error=self._constants.get(split, np.nan),
             is_augmented=finding.is_augmented,
             has_bad_examples=0 < broken < len(split) * _BAD_EXAMPLES_SHARE,
-            objection=finding.objection,
+            objection=finding.objection or self._objection,
             notes=[
                 f"{broken:,} of {len(split):,} outputs on {name} are not finite: see their `error` in its Parquet file."
             ]

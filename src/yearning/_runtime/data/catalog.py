@@ -91,6 +91,7 @@ class Catalog:
                     "batched as the Trainer's is, or a DataLoader with the collate function that they need."
                 ) from error
         self._checked.add(key)
+        self._splits[key].is_given = is_given
         return self._splits[key]
 
     def _build(self, name: str, source: Any, loop: Loop, sample: int | None, is_given: bool) -> Split:

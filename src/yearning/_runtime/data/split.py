@@ -32,6 +32,7 @@ class Split(ABC):
     has_random_collate: bool = False
     origins: Origins
     cached_bytes: int = 0
+    is_given: bool = False  # to the callback, rather than found on the Trainer
 
     def __init__(self, name: str, role: Role, source: Any, ranks: Ranks) -> None:
         self.name = name

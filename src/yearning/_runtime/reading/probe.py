@@ -20,7 +20,8 @@ class Probe:
 
     def __init__(self, trainer: Trainer, split: Split, dataloader_idx: int) -> None:
         self.trainer, self.dataloader_idx = trainer, dataloader_idx
-        self.name, self.role = split.name, split.role
+        self.role = split.role
+        self.is_trainers_training_data = split.role == "train" and not split.is_given
         self._batches, self._rotated = split.probe_batches(), split.rotated_probe_batch()
         self._move = batch_mover(trainer)
 

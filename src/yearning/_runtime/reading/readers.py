@@ -15,23 +15,27 @@ from yearning.analysis.tasks import TaskName
 
 def choose_readers(
     probes: Sequence[Probe], predict: Predict | None, task: TaskName | None, ignore_index: int | None
-) -> dict[Role, Reader]:
-    """Dev's reader serves every split whose own step would feed the model the same."""
+) -> tuple[dict[Role, Reader], str | None]:
+    """Dev's reader serves every split whose own step would feed the model the same.
+
+    Also returns why no verdict may rest on what they read, if there is a reason.
+    """
     by_role = {probe.role: probe for probe in reversed(probes)}
     dev = by_role.pop("dev", probes[0])
     if predict is not None:
-        return dict.fromkeys(("dev", *by_role), PredictReader(dev, predict, task, ignore_index))
+        return dict.fromkeys(("dev", *by_role), PredictReader(dev, predict, task, ignore_index)), None
+    objection = None
     with _asking_for_predict(dev):
         for_dev = steps.step_for_dev(dev, ignore_index)
         readers: dict[Role, Reader] = {"dev": StepReader(dev, for_dev, task, ignore_index)}
     for role, probe in by_role.items():
         with _asking_for_predict(probe):
             own = steps.own_step(probe, for_dev, ignore_index)
-            steps.refuse_unprepared_training_data(probe, own or for_dev, for_dev)
+            objection = objection or steps.objection_to_skipping_training(probe, own or for_dev, for_dev)
             readers[role] = StepReader(probe, own, task, ignore_index) if own else readers["dev"]
             if own and readers[role].task.error_name != readers["dev"].task.error_name:
                 raise UnreadableError(f"{own.name} and {for_dev.name} differ in both their input and their loss")
-    return readers
+    return readers, objection
 
 
 @contextmanager

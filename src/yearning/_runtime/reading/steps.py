@@ -59,20 +59,22 @@ def own_step(probe: Probe, for_dev: Choice, ignore_index: int | None) -> Choice 
     return Choice(name, step, own, loss)
 
 
-def refuse_unprepared_training_data(probe: Probe, chosen: Choice, for_dev: Choice) -> None:
-    """Skipping what is done to batches only in training removes augmentation, but it may remove scaling too."""
-    step = step_of(probe.trainer, "training_step")
-    if probe.role != "train" or step is None:
-        return
-    traces = (for_dev.trace, probe.trace(chosen.step), probe.trace(step, as_in_training=True))
-    dev, evaluated, trained = (trace.first_input for trace in traces)
-    if dev is None or evaluated is None or trained is None or not dev.is_floating_point():
-        return
-    if _distance(evaluated, dev) > max(1.0, 3 * _distance(trained, dev)):
+def objection_to_skipping_training(probe: Probe, chosen: Choice, for_dev: Choice) -> str | None:
+    """Leaving out what is done to batches only in training removes augmentation, but perhaps preparation too."""
+    if not probe.is_trainers_training_data or (step := step_of(probe.trainer, "training_step")) is None:
+        return None
+    fix = "Give the callback `train=` and `train_dev=` prepared as dev is."
+    trained, *repeats = (probe.trace(step, as_in_training=True) for _ in range(_STEADINESS_CHECKS))
+    evaluated = probe.trace(chosen.step)
+    inputs = [trace.first_input for trace in (for_dev.trace, evaluated, trained) if trace.first_input is not None]
+    if len(inputs) == 3 and _distance(inputs[1], inputs[0]) > max(1.0, 3 * _distance(inputs[2], inputs[0])):
         raise ValueError(
-            f"The {probe.name} examples reach dev's scale only in training, through a transfer hook or a random step "
-            "that evaluation must skip. Give the callback `train=` and `train_dev=` prepared as dev is."
+            "The training examples reach dev's scale only in training, through a transfer hook or a random step "
+            f"that evaluation must skip. {fix}"
         )
+    if _feed_differently(evaluated, trained) and not any(_feed_differently(trained, repeat) for repeat in repeats):
+        return f"A transfer hook changes batches only in training, and not at random, so train error may be off. {fix}"
+    return None
 
 
 def _feed_differently(first: Trace, second: Trace) -> bool:
@@ -85,7 +87,11 @@ def _feed_differently(first: Trace, second: Trace) -> bool:
 
 def _distance(values: Tensor, reference: Tensor) -> float:
     (spread, mean), (unit, centre) = (torch.std_mean(part.float()) for part in (values, reference))
-    return float((mean - centre).abs() / unit + (spread / unit).log().abs()) if unit > 0 else math.nan
+    return (
+        float((mean - centre).abs() / unit + (spread / unit).log().abs())
+        if unit > 0 and reference.is_floating_point()
+        else math.nan
+    )
 
 
 def _ends_alike(validation: Trace, training: Call) -> bool:
