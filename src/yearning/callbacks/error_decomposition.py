@@ -77,7 +77,7 @@ class ErrorDecomposition(Observer):
         target_error: float | None = None,
         metrics: Metrics | None = None,
         predict: Callable[[Any, Any], Any] | None = None,
-        train_examples: int | Literal["all"] = 5_000,
+        train_examples: int | Literal["all"] = 2_000,
         error: Metric | str | None = None,
         groups: Any = None,
         costs: Any = None,

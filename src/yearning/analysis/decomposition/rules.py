@@ -148,7 +148,7 @@ def _rival_notes(gaps: Mapping[str, Estimate], causes: Sequence[str], is_rate: b
     """A gap that is too uncertain to name may still be the one that matters."""
     return [
         f"{GAPS[name].title.capitalize()} is uncertain, and may be the largest gap: up to "
-        f"{figure(gap.bounds[1], is_rate=is_rate)}. More held-out examples would tell."
+        f"{figure(gap.bounds[1], is_rate=is_rate)}. Evaluating more examples would tell."
         for name, gap in gaps.items()
         if causes and gap.bounds[0] <= 0 and gap.bounds[1] > gaps[causes[0]].value
     ]
