@@ -65,7 +65,7 @@ class ErrorDecomposition(Observer):
     _loss: TrainingLoss
     _auditor: Auditor
     _evaluations: Mapping[str, Evaluation]  # behind the latest result of this stage
-    _constants: dict[Split, float]  # each dev set's error for a constant answer
+    _constants: dict[str, float]  # each dev set's error for a constant answer
 
     def __init__(
         self,
@@ -152,6 +152,7 @@ class ErrorDecomposition(Observer):
 
     def observe(self, evaluations: Mapping[str, Evaluation]) -> None:
         trainer, measure = self._runtime.trainer, self._measure
+        self._constants = {name: self._constant_answer_error(name, evaluations[name]) for name in self._dev_names}
         splits = {name: self._measured(name, evaluation) for name, evaluation in evaluations.items()}
         result = dev_sets.judge_each(splits, self._dev_names, self._goals, measure.name, is_rate=measure.is_rate)
         if self._runtime.stage == "fit":
@@ -197,7 +198,7 @@ class ErrorDecomposition(Observer):
             self._auditor.expect(json.loads(state_dict["json"])["splits"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_evaluations": {}, "_constants": {}, "_auditor": Auditor()}
+        return super().__getstate__() | {"_evaluations": {}, "_auditor": Auditor()}
 
     def _start(self, *, afresh: bool) -> None:
         if afresh:
@@ -219,11 +220,15 @@ class ErrorDecomposition(Observer):
         costs = column_of(self._costs, "costs", name, split)
         return None if costs is None else checked_costs(costs, f"costs for {name}")
 
+    def _constant_answer_error(self, name: str, evaluation: Evaluation) -> float:
+        if name in self._evaluations and self._evaluations[name].split is evaluation.split:
+            return self._constants[name]  # it depends on the labels alone
+        return self._measure.of_constant_answer(evaluation, self._split_costs[name])
+
     def _measured(self, name: str, evaluation: Evaluation) -> Measured:
         split, costs, finding = evaluation.split, self._split_costs[name], self._findings.get(name, Finding())
-        if name in self._dev_names and split not in self._constants:
-            self._constants[split] = self._measure.of_constant_answer(evaluation, costs)
         broken = int(np.isnan(evaluation.outcomes.error).sum())
+        where = f"{broken:,} of {len(split):,} outputs on {name} are not finite: see `error` in its Parquet file."
         return Measured(
             self._measure.estimate(evaluation, costs),
             examples=len(split),
@@ -232,15 +237,11 @@ class ErrorDecomposition(Observer):
                 for title, metric in self._runtime.options[self].metrics.items()
                 for key, estimate in evaluation.metrics[id(metric)].items()
             },
-            constant_answer_error=self._constants.get(split, np.nan),
+            constant_answer_error=self._constants.get(name, np.nan),
             is_augmented=finding.is_augmented,
             has_bad_examples=0 < broken < len(split) * _BAD_EXAMPLES_SHARE,
             objection=finding.objection or self._objection,
-            notes=[
-                f"{broken:,} of {len(split):,} outputs on {name} are not finite: see their `error` in its Parquet file."
-            ]
-            if broken
-            else finding.notes,
+            notes=[where] if broken else finding.notes,
         )
 
     def _document(self) -> dict[str, Any]:

@@ -1,0 +1,32 @@
+"""What each released format stored still opens, whole."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import yearning as yn
+
+pytestmark = pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda p: p.name
+)
+
+
+def test_a_result_folder(folder):
+    document = json.loads((folder / "decomposition.json").read_text())
+    result = yn.Decomposition.from_dict(document["result"])
+    assert document["result"].items() <= result.to_dict().items()
+    for split, file in document["outcomes"].items():
+        assert pd.read_parquet(folder / file).error.mean() == pytest.approx(result.errors[split].value)
+
+
+def test_callback_state(folder):
+    callback = yn.ErrorDecomposition()
+    callback.load_state_dict(json.loads((folder / "callback_state.json").read_text()))
+    stored, restored = (
+        json.loads((folder / "decomposition.json").read_text()),
+        json.loads(callback.state_dict()["json"]),
+    )
+    assert callback.history == [yn.Decomposition.from_dict(result) for result in stored["history"]]
+    assert (restored["training_loss"], restored["splits"]) == (stored["training_loss"], stored["splits"])
