@@ -21,7 +21,7 @@ from yearning.analysis.metrics import BLOCKS, BlockedMetric, State
 from yearning.analysis.outcomes import Outcomes
 from yearning.analysis.tasks import Task
 
-_CHUNK_VALUES = 2**20  # scoring many small batches at once saves most of the cost of each
+_CHUNK_VALUES = 2**18  # scoring many small batches at once saves most of the cost of each
 _CHUNK_BATCHES = 256
 _RECENT_PARTS = 16  # many small arrays among freed logits would keep the heap from reusing that space
 _MOST_STORED_VALUES = 10_000_000

@@ -44,7 +44,7 @@ def hold_out(
         raise TypeError(
             f"`hold_out` needs a dataset with a length and indexing, not a {type(dataset).__name__}. "
             "For a DataLoader, pass its `.dataset`; make a DataFrame a dataset first; split "
-            " a stream where it is stored."
+            "a stream where it is stored."
         )
     total = len(dataset)
     count = _count(size, total)
