@@ -1,5 +1,6 @@
 """Working across DDP ranks without ever leaving one of them waiting."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -53,6 +54,11 @@ class Ranks:
     def from_first(self, work: Callable[[], Value]) -> Value:
         """Run `work` on rank 0 alone, and return its result on every rank."""
         return self.gather(lambda: [work()] if self.rank == 0 else [])[0][0]
+
+    def settle(self) -> None:
+        """Let gloo's threads take the GIL to free our last messages: during interpreter exit, that aborts."""
+        if self.size > 1:
+            time.sleep(0.05)
 
     def share(self, count: int) -> range:
         """This rank's consecutive part of `count` items. Nothing is padded, so a part may be empty."""

@@ -213,6 +213,7 @@ class Observer(Callback, ABC):
         """Runs after an exception too, perhaps on one rank alone, so it must not communicate."""
         self._runtime.abandon()
         self._runtime.catalog.clear()
+        self._runtime.ranks.settle()
         if trainer.is_global_zero:
             self._save_all()
         for observer in self._led:
