@@ -3,7 +3,7 @@
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class StopStep(BaseException):
 
 
 @contextmanager
-def undisturbed(*objects: object, device: torch.device | None = None) -> Iterator[None]:
+def undisturbed(*objects: object, device: torch.device | None = None, seed: int = 0) -> Iterator[None]:
     """Seed the global generators; afterwards restore them, and the state of `objects`."""
     with ExitStack() as undo:
         undo.callback(Snapshot(*objects).restore)
@@ -35,10 +35,17 @@ def undisturbed(*objects: object, device: torch.device | None = None) -> Iterato
         if device is not None and device.type != "cpu":
             backend = torch.get_device_module(device)
             undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
-        random.seed(0)
-        np.random.seed(0)  # noqa: NPY002
-        torch.default_generator.manual_seed(0)
+        seed_generators(seed, device)
         yield
+
+
+def seed_generators(seed: int, device: torch.device | None = None) -> None:
+    """Unlike `seed_everything`, this leaves the environment and other devices alone."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
 
 
 @contextmanager
@@ -51,8 +58,7 @@ def evaluating(trainer: Trainer, written: WrittenParameters, *, learn: bool = Fa
         stack.enter_context(undisturbed(*hook_owners(trainer), device=trainer.strategy.root_device))
         stack.enter_context(torch.no_grad())
         stack.enter_context(written.protected(module, learn=learn))
-        if "torch._dynamo" in sys.modules:  # our batches and hooks would make a compiled model recompile
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(uncompiled())
         stack.callback(setattr, trainer, "loggers", trainer.loggers)
         trainer.loggers = [DummyLogger()] if trainer.loggers else []
         if trainer.training:
@@ -67,6 +73,11 @@ def evaluating(trainer: Trainer, written: WrittenParameters, *, learn: bool = Fa
                 module.eval()
         _mute(trainer)
         yield
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Our batches, hooks and copies would make a compiled model recompile."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def batch_mover(trainer: Trainer) -> Callable[[Any, int], Any]:

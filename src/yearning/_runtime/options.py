@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from torchmetrics import Metric
 
 from yearning._runtime.data.split import Split
 from yearning._runtime.reading.predict_reader import Predict
-from yearning.analysis.arrays import Array
-from yearning.analysis.tasks import TaskName
+from yearning.analysis.arrays import Array, checked_costs
+from yearning.analysis.estimate import Estimate
+from yearning.analysis.measures import Measure, choose_measure
+from yearning.analysis.tasks import Task, TaskName
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,35 @@ class Options:
     def groups_of(self, name: str, split: Split) -> Array | None:
         groups = column_of(self.groups, "groups", name, split)
         return split.own_groups() if groups is None else groups
+
+
+@dataclass(frozen=True, eq=False)
+class Yardstick:
+    """What a callback calls the error, and on how many training examples it measures it."""
+
+    error: Metric | str | None = None
+    costs: Any = None
+    train_examples: int | Literal["all"] = 2_000
+
+    def __post_init__(self) -> None:
+        if self.train_examples != "all" and not (type(self.train_examples) is int and self.train_examples > 0):
+            raise ValueError(f"`train_examples` is {self.train_examples!r}. Give a positive count, or 'all'.")
+        if not (self.error is None or isinstance(self.error, Metric | str)):
+            raise TypeError(f"`error` is {self.error!r}. Give a torchmetrics object, or the name of one in `metrics`.")
+
+    @property
+    def sample(self) -> int | None:
+        return None if self.train_examples == "all" else self.train_examples
+
+    def extra_metrics(self) -> list[Metric]:
+        return [self.error] if isinstance(self.error, Metric) else []
+
+    def measure(self, options: Options, task: Task, trials: Mapping[int, Mapping[str, Estimate]]) -> Measure:
+        return choose_measure(self.error, options.metrics, task, trials, has_costs=self.costs is not None)
+
+    def costs_of(self, name: str, split: Split) -> Array | None:
+        costs = column_of(self.costs, "costs", name, split)
+        return None if costs is None else checked_costs(costs, f"costs for {name}")
 
 
 def column_of(given: Any, option: str, name: str, split: Split) -> Array | None:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from lightning.pytorch import Trainer
 from torch.nn.parameter import is_lazy
@@ -36,6 +36,11 @@ class Client(Protocol):
     def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]], objection: str | None) -> None:
         """Told before training: the task, what the metrics gave, and any bar to a verdict. Raise for bad input."""
 
+
+@runtime_checkable
+class Follower(Client, Protocol):
+    """A client that wants every evaluation. Others ask for theirs, with `Runtime.measure`, and only in a fit."""
+
     def observe(self, evaluations: Mapping[str, Evaluation]) -> None: ...
 
     def missed(self, error: Exception) -> None:
@@ -47,19 +52,22 @@ class Runtime:
 
     def __init__(self, trainer: Trainer, stage: Stage, clients: Sequence[Client], earlier: Loaders | None) -> None:
         refuse_unsupported_strategy(trainer)
-        self.trainer, self.stage, self.clients = trainer, stage, list(clients)
+        self.trainer, self.stage = trainer, stage
+        self._followers = [client for client in clients if isinstance(client, Follower)]
+        self._clients: Sequence[Client] = clients if stage == "fit" else self._followers
         self.ranks = Ranks(trainer.global_rank, trainer.world_size)
         most_batches = int(trainer.fast_dev_run)  # type: ignore[attr-defined]
         self.catalog = Catalog(Loaders(trainer, stage, earlier), self.ranks, most_batches=most_batches)
         self.measured_at: tuple[int, int] | None = None  # the step and epoch of the last evaluation
         self._evaluators: dict[Client, Evaluator] = {}
-        self._plans: dict[Client, dict[str, Job]] | None = None  # set while an evaluation is under way
+        self._plans: dict[Follower, dict[str, Job]] | None = None  # set while an evaluation is under way
         self._watch: Watch | None = None
         self._is_prepared = False
 
         shared: dict[object, Evaluator] = {}
         self.options = {client: client.options.completed_by([c.options for c in clients]) for client in clients}
-        for client, options in self.options.items():
+        for client in self._clients:
+            options = self.options[client]
             key = (options.predict, options.task, options.ignore_index)
             evaluator = self._evaluators[client] = shared.setdefault(key, Evaluator(trainer, self.ranks, options))
             evaluator.metrics |= {id(metric): metric for metric in (*options.metrics.values(), *client.extra_metrics())}
@@ -72,7 +80,7 @@ class Runtime:
         ):
             return
         with undisturbed():
-            plans = {client: self._plan(client) for client in self.clients}
+            plans = {client: self._plan(client) for client in self._clients}
             for evaluator, jobs in self._by_evaluator(plans).items():
                 evaluator.rehearse(jobs)
             for client, evaluator in self._evaluators.items():
@@ -105,13 +113,26 @@ class Runtime:
             evaluator.done.clear()
         return True
 
+    def measure(self, client: Client) -> dict[str, Evaluation]:
+        """Evaluate one client's splits now. Raises if that fails."""
+        self.catalog.recheck()
+        self.prepare()
+        with undisturbed():
+            plan = self._plan(client)
+        evaluator = self._evaluators[client]
+        try:
+            evaluator.evaluate(list(plan.values()))
+            return {name: evaluator.done[job.key] for name, job in plan.items()}
+        finally:
+            evaluator.done.clear()
+
     def abandon(self) -> None:
         if self._watch is not None:
             self._watch.close()
         self._plans = self._watch = None
 
     def _is_due(self) -> bool:
-        if self.trainer.sanity_checking:
+        if self.trainer.sanity_checking or not self._followers:
             return False
         step, epoch = self.trainer.global_step, self.trainer.current_epoch
         # A module that steps its optimizers itself may leave `global_step` at 0.
@@ -120,7 +141,7 @@ class Runtime:
     def _begin(self, *, can_watch: bool) -> None:
         self.measured_at = (self.trainer.global_step, self.trainer.current_epoch)
         self.catalog.recheck()
-        plans: dict[Client, dict[str, Job]] = {client: {} for client in self.clients}
+        plans: dict[Follower, dict[str, Job]] = {client: {} for client in self._followers}
         self._plans = plans
         with self._survived(plans, None):
             self.prepare()
@@ -141,14 +162,14 @@ class Runtime:
             for name, split in client.choose_splits(self.catalog).items()
         }
 
-    def _by_evaluator(self, plans: Mapping[Client, Mapping[str, Job]]) -> dict[Evaluator, list[Job]]:
+    def _by_evaluator(self, plans: Mapping[Any, Mapping[str, Job]]) -> dict[Evaluator, list[Job]]:
         jobs: dict[Evaluator, list[Job]] = {}
         for client, plan in plans.items():
             jobs.setdefault(self._evaluators[client], []).extend(plan.values())
         return jobs
 
     @contextmanager
-    def _survived(self, plans: dict[Client, dict[str, Job]], culprit: Client | Evaluator | None) -> Iterator[None]:
+    def _survived(self, plans: dict[Follower, dict[str, Job]], culprit: Client | Evaluator | None) -> Iterator[None]:
         """Once training has begun, a failure costs the callbacks concerned one evaluation and nothing else."""
         try:
             yield

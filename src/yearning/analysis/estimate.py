@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,16 @@ class Estimate:
 
     def __str__(self) -> str:
         return format(self)
+
+
+def check_level(value: object, name: str, *, is_rate: bool) -> None:
+    """Refuse an error that the user gave as a goal, if it can't be one. None is no goal."""
+    if value is None:
+        return
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"`{name}` is {value!r}. Give a number that is not negative.")
+    if is_rate and float(value) >= 1:
+        raise ValueError(
+            f"`{name}` is {value:g}, but error rates are fractions, not percents. "
+            f"For {value:g}%, give {float(value) / 100:g}."
+        )

@@ -64,6 +64,13 @@ def mean_estimate(totals: Array, sizes: Array | None = None, *, groups: Array | 
     return Estimate(value, min(bound(best, _TAIL), value), max(bound(worst, 1 - _TAIL), value))
 
 
+def rate_estimate(rate: float, trials: float) -> Estimate:
+    """The Clopper-Pearson interval."""
+    low = special.betaincinv(rate * trials, (1 - rate) * trials + 1, _TAIL) if rate > 0 else 0.0
+    high = special.betaincinv(rate * trials + 1, (1 - rate) * trials, 1 - _TAIL) if rate < 1 else 1.0
+    return Estimate(rate, float(low), float(high))
+
+
 def jackknife_blocks(examples: int, groups: Array | None, most: int) -> Array:
     """Deal the examples, or whole groups, at random into at most `most` blocks. Returns (n,) block numbers."""
     unit = np.arange(examples) if groups is None else codes(groups)
@@ -102,9 +109,7 @@ def jackknife_estimate(
     if is_rate and 0 <= value <= 1:
         least, most = max(least, 0.0), min(most, 1.0)
         trials = min(most_trials, value * (1 - value) / variance if variance > 1e-18 and 0 < value < 1 else units)
-        low = special.betaincinv(least * trials, (1 - least) * trials + 1, _TAIL) if least > 0 else 0.0
-        high = special.betaincinv(most * trials + 1, (1 - most) * trials, 1 - _TAIL) if most < 1 else 1.0
-        return Estimate(value, float(low), float(high))
+        return Estimate(value, rate_estimate(least, trials).low, rate_estimate(most, trials).high)
 
     margin = _NORMAL_QUANTILE * math.sqrt(variance)
     # Losses are skewed: a sample that missed the rare large ones looks both smaller and steadier.

@@ -16,6 +16,7 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.intervals import mean_estimate
 from yearning.analysis.outcomes import Outcomes
 from yearning.analysis.tasks import Task
+from yearning.analysis.text import printable
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,13 @@ class Measurements:
     outcomes: Outcomes
     groups: Array | None
     metrics: Mapping[int, Mapping[str, Estimate]]  # by the `id` of the user's metric, as metrics overload ==
+
+    def by_name(self, named: Mapping[str, Metric]) -> dict[str, Estimate]:
+        return {
+            printable(title + key): estimate
+            for title, metric in named.items()
+            for key, estimate in self.metrics[id(metric)].items()
+        }
 
 
 class Measure(ABC):
@@ -38,6 +46,25 @@ class Measure(ABC):
     @abstractmethod
     def of_constant_answer(self, measured: Measurements, costs: Array | None) -> float:
         """The error of a model that ignores its input, or NaN if that can't be told."""
+
+
+def choose_measure(
+    error: Metric | str | None,
+    named: Mapping[str, Metric],
+    task: Task,
+    trials: Mapping[int, Mapping[str, Estimate]],
+    *,
+    has_costs: bool,
+) -> Measure:
+    """`error` is the user's argument: a metric, the name of one in `named`, or None for the task's own."""
+    if error is None:
+        return TaskError(task, has_costs=has_costs)
+    if isinstance(error, str) and error not in named:
+        raise ValueError(
+            f"`error` is {error!r}, but `metrics` holds {list(named)}. Name one, or give a torchmetrics object."
+        )
+    metric, name = (named[error], error) if isinstance(error, str) else (error, metrics.metric_name(error))
+    return MetricError(metric, printable(name), task, trials[id(metric)], has_costs=has_costs)
 
 
 class TaskError(Measure):

@@ -57,7 +57,7 @@ def hold_out(
         raise ValueError("`groups` has one distinct value, so nothing can be held out. Give two or more.")
     labels = np.zeros(total, int) if stratify is None else codes(per_example(stratify, "stratify", total))
 
-    order = _balanced_order(unit, labels, np.random.default_rng(seed))
+    order = balanced_order(unit, labels, np.random.default_rng(seed))
     taken = np.cumsum(np.bincount(unit)[order])[:-1]
     is_held = np.isin(unit, order[: np.abs(taken - count).argmin() + 1])
     return Part(dataset, np.flatnonzero(~is_held), groups), Part(dataset, np.flatnonzero(is_held), groups)
@@ -75,7 +75,7 @@ def _count(size: int | float, total: int) -> int:
     return count
 
 
-def _balanced_order(unit: Array, labels: Array, generator: np.random.Generator) -> Array:
+def balanced_order(unit: Array, labels: Array, generator: np.random.Generator) -> Array:
     """The units in a random order of which every prefix keeps the labels' proportions."""
     sizes = np.bincount(unit)
     # A group takes the label of a random member, which over many groups keeps the proportions too.

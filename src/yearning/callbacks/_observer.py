@@ -4,27 +4,20 @@ import re
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torchmetrics import Metric
 
-from yearning._runtime import scalars
-from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.loaders import Stage
-from yearning._runtime.data.split import Split
 from yearning._runtime.handover import Handover
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import callbacks_of, is_kind
 from yearning._runtime.lightning_private import logging_step
 from yearning._runtime.options import Options
-from yearning._runtime.runtime import Runtime
-from yearning._runtime.tally import Evaluation
-from yearning.analysis.estimate import Estimate
-from yearning.analysis.tasks import Task
+from yearning._runtime.runtime import Client, Runtime
 from yearning.report import files, terminal
 from yearning.report.tensorboard import Board, Charts
 
@@ -57,22 +50,12 @@ class Observer(Callback, ABC):
     def state_key(self) -> str:
         return type(self).__name__ + (f"[{self._label}]" if self._label else "")
 
-    # What a subclass provides. The first five are the runtime's `Client`.
+    # What a subclass provides.
 
-    def extra_metrics(self) -> list[Metric]:
-        return []
-
+    @property
     @abstractmethod
-    def choose_splits(self, catalog: Catalog) -> Mapping[str, Split]: ...
-
-    @abstractmethod
-    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]], objection: str | None) -> None: ...
-
-    @abstractmethod
-    def observe(self, evaluations: Mapping[str, Evaluation]) -> None: ...
-
-    def missed(self, error: Exception) -> None:
-        scalars.keep_monitors_running(self._runtime.trainer, self._prefix)
+    def _client(self) -> Client:
+        """What tells the runtime which splits to evaluate."""
 
     @abstractmethod
     def _start(self, *, afresh: bool) -> None:
@@ -81,8 +64,8 @@ class Observer(Callback, ABC):
     @abstractmethod
     def _restore(self, state_dict: dict[str, Any]) -> None: ...
 
-    @abstractmethod
-    def _charts(self) -> Charts: ...
+    def _charts(self) -> Charts:
+        return {}
 
     @abstractmethod
     def _save(self, folder: Path, board: Board) -> None:
@@ -103,12 +86,13 @@ class Observer(Callback, ABC):
     # Lightning's hooks.
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        observers = [item for item in callbacks_of(trainer) if isinstance(item, Observer)]
+        observers = _observers_of(trainer)
         self._led = []
         if observers[0] is not self or stage == "predict":
             return
         earlier = self._runtime.catalog.loaders if hasattr(self, "_runtime") else None
-        runtime = Runtime(trainer, cast(Stage, getattr(stage, "value", stage)), observers, earlier)
+        clients = [observer._client for observer in observers]
+        runtime = Runtime(trainer, cast(Stage, getattr(stage, "value", stage)), clients, earlier)
         self._has_charts, self._next_save = stage != "fit", time.monotonic() + _SECONDS_BETWEEN_SAVES
         for observer in observers:
             observer._join(runtime, [other for other in observers if type(other) is type(observer)])
@@ -160,8 +144,8 @@ class Observer(Callback, ABC):
             with reporting("save its results"):
                 self._claim_folder()
         self._leave(trainer)
-        if summaries and (bar := trainer.progress_bar_callback) and is_kind(bar, "RichProgressBar"):
-            bar.teardown(trainer, pl_module, stage)  # or its last line would come after the verdict
+        if summaries:
+            _end_progress_bar(trainer)
         for observer, summary in summaries.items():
             if observer._verbose and trainer.is_global_zero:
                 where = f"\n\nSaved in {observer._run_dir}" if observer._run_dir else ""
@@ -200,6 +184,17 @@ class Observer(Callback, ABC):
         for observer in self._led:
             observer._run_dir = folder
 
+    def _secure_the_run(self) -> None:
+        """Before long work after the fit: if that is killed, nothing of the fit may be lost."""
+        trainer = self._runtime.trainer
+        leader = _observers_of(trainer)[0]
+        leader._claim_folder()  # a resumed fit that had nothing left to do has no folder yet
+        if trainer.is_global_zero:
+            leader._save_all()
+            for logger in trainer.loggers:
+                logger.save()
+        _end_progress_bar(trainer)
+
     def _save_all(self) -> None:
         start = time.monotonic()
         for observer in self._led:
@@ -226,6 +221,16 @@ class Observer(Callback, ABC):
         if (sent := self._handover.receive()) is not None:
             self._restore(sent[0])
             self._run_dir = Path(sent[1]) if sent[1] else None
+
+
+def _observers_of(trainer: Trainer) -> list[Observer]:
+    return [item for item in callbacks_of(trainer) if isinstance(item, Observer)]
+
+
+def _end_progress_bar(trainer: Trainer) -> None:
+    """Or its last line would come after what we print."""
+    if (bar := trainer.progress_bar_callback) and is_kind(bar, "RichProgressBar"):
+        bar.teardown(trainer, trainer.lightning_module, "fit")
 
 
 @contextmanager

@@ -14,16 +14,15 @@ from yearning._runtime import scalars
 from yearning._runtime.data.audit import Auditor, Finding
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.split import Split
-from yearning._runtime.options import Options, column_of
+from yearning._runtime.options import Options, Yardstick
+from yearning._runtime.runtime import Follower
 from yearning._runtime.tally import Evaluation
 from yearning._runtime.training_loss import TrainingLoss
-from yearning.analysis.arrays import Array, checked_costs
 from yearning.analysis.decomposition import dev_sets
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import Goals, Measured
 from yearning.analysis.estimate import Estimate
-from yearning.analysis.measures import Measure, MetricError, TaskError
-from yearning.analysis.metrics import Metrics, metric_name, named_metrics
+from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.tasks import Task, TaskName
 from yearning.callbacks._observer import Observer, reporting
 from yearning.report import decomposition as views
@@ -91,15 +90,10 @@ class ErrorDecomposition(Observer):
         super().__init__(
             Options(predict, task, ignore_index, groups, named_metrics(metrics)), name=name, verbose=verbose
         )
-        if train_examples != "all" and not (type(train_examples) is int and train_examples > 0):
-            raise ValueError(f"`train_examples` is {train_examples!r}. Give a positive count, or 'all'.")
-        if not (error is None or isinstance(error, Metric | str)):
-            raise TypeError(f"`error` is {error!r}. Give a torchmetrics object, or the name of one in `metrics`.")
+        self._yardstick = Yardstick(error, costs, train_examples)
         self._goals = Goals(optimal_error, optimal_dev_error, target_error)
         self._goals.check(is_rate=False)  # until the task is known, they may be losses
         self._train, self._train_dev, self._dev, self._trained_dev = train, train_dev, dev, trained_dev
-        self._sample = None if train_examples == "all" else train_examples
-        self._error, self._costs = error, costs
         self._start(afresh=True)
 
     @property
@@ -114,11 +108,15 @@ class ErrorDecomposition(Observer):
         self._receive()
         return list(self._history)
 
+    @property
+    def _client(self) -> Follower:
+        return self
+
     def extra_metrics(self) -> list[Metric]:
-        return [self._error] if isinstance(self._error, Metric) else []
+        return self._yardstick.extra_metrics()
 
     def choose_splits(self, catalog: Catalog) -> dict[str, Split]:
-        train, train_dev = catalog.train(self._train, self._sample), catalog.train_dev(self._train_dev)
+        train, train_dev = catalog.train(self._train, self._yardstick.sample), catalog.train_dev(self._train_dev)
         devs = dev_sets.named_dev_sets(catalog.dev(self._dev))
         if any(dev.is_same_data_as(train) for dev in devs.values()):
             train = catalog.train(self._train, None)  # so that the gap is exactly 0
@@ -129,24 +127,14 @@ class ErrorDecomposition(Observer):
         splits = {"train": train, **held}
         if self._trained_dev is not None:
             splits["trained_dev"] = next(iter(catalog.dev({"trained_dev": self._trained_dev}).values()))
-        for option, given in (("groups", self.options.groups), ("costs", self._costs)):
+        for option, given in (("groups", self.options.groups), ("costs", self._yardstick.costs)):
             if isinstance(given, Mapping):
                 dev_sets.check_split_names(given, option, list(splits), complete=option == "costs")
-        self._split_costs = {name: self._costs_of(name, split) for name, split in splits.items()}
+        self._split_costs = {name: self._yardstick.costs_of(name, split) for name, split in splits.items()}
         return splits
 
     def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]], objection: str | None) -> None:
-        metrics, has_costs = self._runtime.options[self].metrics, self._costs is not None
-        if isinstance(self._error, str) and self._error not in metrics:
-            raise ValueError(
-                f"`error` is {self._error!r}, but `metrics` holds {list(metrics)}. "
-                "Name one, or give a torchmetrics object."
-            )
-        self._measure: Measure = TaskError(task, has_costs=has_costs)
-        if self._error is not None:
-            metric = metrics[self._error] if isinstance(self._error, str) else self._error
-            name = self._error if isinstance(self._error, str) else metric_name(metric)
-            self._measure = MetricError(metric, dev_sets.printable(name), task, trials[id(metric)], has_costs=has_costs)
+        self._measure = self._yardstick.measure(self._runtime.options[self], task, trials)
         self._goals.check(is_rate=self._measure.is_rate)
         self._objection = objection
 
@@ -169,7 +157,7 @@ class ErrorDecomposition(Observer):
                 board.add_text(f"{self._prefix}/verdict", str(result))
 
     def missed(self, error: Exception) -> None:
-        super().missed(error)
+        scalars.keep_monitors_running(self._runtime.trainer, self._prefix)
         note = "A later evaluation failed, so this may not describe the model as it is now."
         if self._result is not None and note not in self._result.notes:
             self._result = replace(self._result, notes=(note, *self._result.notes))
@@ -216,10 +204,6 @@ class ErrorDecomposition(Observer):
         self._result = document["result"] and Decomposition.from_dict(document["result"])
         self._loss = TrainingLoss.from_list(document["training_loss"])
 
-    def _costs_of(self, name: str, split: Split) -> Array | None:
-        costs = column_of(self._costs, "costs", name, split)
-        return None if costs is None else checked_costs(costs, f"costs for {name}")
-
     def _constant_answer_error(self, name: str, evaluation: Evaluation) -> float:
         if name in self._evaluations and self._evaluations[name].split is evaluation.split:
             return self._constants[name]  # it depends on the labels alone
@@ -232,11 +216,7 @@ class ErrorDecomposition(Observer):
         return Measured(
             self._measure.estimate(evaluation, costs),
             examples=len(split),
-            metrics={
-                dev_sets.printable(title + key): estimate
-                for title, metric in self._runtime.options[self].metrics.items()
-                for key, estimate in evaluation.metrics[id(metric)].items()
-            },
+            metrics=evaluation.by_name(self._runtime.options[self].metrics),
             constant_answer_error=self._constants.get(name, np.nan),
             is_augmented=finding.is_augmented,
             has_bad_examples=0 < broken < len(split) * _BAD_EXAMPLES_SHARE,

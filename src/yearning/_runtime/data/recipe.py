@@ -18,6 +18,7 @@ from yearning._runtime.ranks import Ranks
 from yearning.analysis.arrays import to_numpy
 
 _WORKER_SETTINGS = ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout")
+_MOST_EPOCHS = 20
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Recipe:
         batch_size = getattr(loader.batch_sampler, "batch_size", 1)
         full_batches = getattr(loader.batch_sampler, "drop_last", False)
         if not isinstance(loader.batch_sampler, data.BatchSampler):
-            sizes = [len(batch) for batch in _draw(loader.batch_sampler, loader.dataset, most=1000)] or [1]
+            with undisturbed():
+                sizes = [len(batch) for batch in next(_epochs(loader.batch_sampler, loader.dataset, 1000))] or [1]
             batch_size, full_batches = statistics.median_low(sizes), min(sizes) == max(sizes)
         workers = {name: getattr(loader, name) for name in _WORKER_SETTINGS}
         return Recipe(batch_size, loader.collate_fn, full_batches, workers=workers)
@@ -75,15 +77,25 @@ def population(loader: DataLoader[Any], ranks: Ranks, batch_limit: int | None) -
     if isinstance(sampler, data.WeightedRandomSampler):
         return np.flatnonzero(to_numpy(sampler.weights))
 
-    def one_epoch() -> list[int]:
-        batches = _draw(batch_sampler, loader.dataset, most=batch_limit or len(everything))
-        return [int(index) for batch in batches for index in batch]
+    def drawn() -> list[int]:
+        """A sampler of the user's own may take another part each epoch."""
+        seen: set[int] = set()
+        epochs = _epochs(batch_sampler, loader.dataset, batch_limit or len(everything))
+        for batches in itertools.islice(epochs, _MOST_EPOCHS):
+            before = len(seen)
+            seen.update(int(index) for batch in batches for index in batch)
+            if len(seen) in (before, len(everything)):
+                break
+        return list(seen)
 
-    return np.unique(np.array(list(itertools.chain(*ranks.gather(one_epoch))), np.int64))
-
-
-def _draw(batch_sampler: Any, dataset: Any, *, most: int) -> list[list[int]]:
-    """Batches of indices from a copy, since a sampler may count epochs or own a generator."""
     with undisturbed():
-        batches: Iterator[Any] = iter(copy.deepcopy(batch_sampler, {id(dataset): dataset}))
-        return [list(batch) for batch in itertools.islice(batches, most)]
+        return np.unique(np.array(list(itertools.chain(*ranks.gather(drawn))), np.int64))
+
+
+def _epochs(batch_sampler: Any, dataset: Any, most: int) -> Iterator[list[list[int]]]:
+    """Up to `most` batches of indices an epoch, from a copy, since a sampler may count epochs or own a generator."""
+    batch_sampler = copy.deepcopy(batch_sampler, {id(dataset): dataset})
+    for epoch in itertools.count():
+        for sampler in (batch_sampler, getattr(batch_sampler, "sampler", None)):
+            getattr(sampler, "set_epoch", lambda _: None)(epoch)
+        yield [list(batch) for batch in itertools.islice(batch_sampler, most)]

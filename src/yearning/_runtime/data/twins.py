@@ -25,7 +25,7 @@ def count_shared_with_twin(held: Any, clean_train: Any, trained: Any, drawn: Ind
     if clean is augmented or clean is not _root(clean_train, range(0))[0] or len(clean) != len(augmented):
         return 0
     shared = int(np.isin(as_array(held_indices), as_array(trained_indices)).sum())
-    return shared if shared and _have_a_field_in_common(clean, augmented) else 0
+    return shared if shared and have_a_field_in_common(clean, augmented) else 0
 
 
 def _root(dataset: Any, indices: Indices) -> tuple[Any, Indices]:
@@ -34,7 +34,7 @@ def _root(dataset: Any, indices: Indices) -> tuple[Any, Indices]:
     return dataset, indices
 
 
-def _have_a_field_in_common(first: Any, second: Any) -> bool:
+def have_a_field_in_common(first: Any, second: Any) -> bool:
     places = np.random.default_rng(0).integers(len(first), size=_LABEL_CHECKS).tolist()
     with undisturbed(first, second):
         ours, theirs = (

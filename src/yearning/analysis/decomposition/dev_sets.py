@@ -6,6 +6,7 @@ from typing import Any
 
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import Goals, Measured, judge
+from yearning.analysis.text import printable
 
 _RESERVED = ("train", "train_dev", "trained_dev", "test", "optimal", "optimal_dev")
 
@@ -39,11 +40,6 @@ def named_dev_sets(dev_sets: Mapping[Any, Any]) -> dict[str, Any]:
         if name in (*_RESERVED, *map(test_name, range(len(named)))) or (name == "dev" and place):
             raise ValueError(f"A dev set is named {name!r}, which names another split. Rename it.")
     return named
-
-
-def printable(name: object) -> str:
-    """A user's name, with whatever a terminal would obey spelled out."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
 
 
 def check_split_names(by_split: object, option: str, splits: Sequence[str], *, complete: bool) -> None:

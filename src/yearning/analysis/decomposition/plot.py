@@ -1,39 +1,24 @@
 """A decomposition as a picture: a bar for each split, whose last part is the gap that the split adds."""
 
-import io
 import math
-import textwrap
 from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
-from yearning.analysis.decomposition.summary import figure, headline
+from yearning.analysis.decomposition.summary import headline
+from yearning.analysis.pictures import GREEN, GREY, INK, ORANGE, SKY, finish, new_axes
+from yearning.analysis.text import figure
 
 if TYPE_CHECKING:
     from yearning.analysis.decomposition.result import Decomposition
-
-# From the Okabe-Ito palette, which colour-blind readers can tell apart.
-_CAUSE, _OTHER_GAP, _CARRIED, _TARGET, _INK = "#D55E00", "#56B4E9", "#D9D9D9", "#009E73", "#222222"
-
-
-class _NotebookFigure(Figure):
-    """Shows itself in a notebook even if pyplot, which sets that up, was never used."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
 
 
 def plot(result: "Decomposition", ax: Axes | None) -> Axes:
     splits = [split for split in SPLIT_TITLES if split in result.errors]
     if ax is None:
-        height = 1.3 + 0.5 * len(splits)
-        box = (0.12, 0.55 / height, 0.85, 1 - 1.2 / height)  # fixed margins: a layout engine draws twice
-        ax = _NotebookFigure(figsize=(8, height), dpi=110).add_axes(box)
+        ax = new_axes(1.3 + 0.5 * len(splits))
     gap_up_to = {GAPS[name].upper: name for name in measurable(result.errors)}
     marks = [mark for split in splits for mark in (result.errors[split].value, *result.errors[split].bounds)]
     reach = max((mark for mark in (*marks, result.target_error or 0) if math.isfinite(mark)), default=0) or 1
@@ -43,32 +28,32 @@ def plot(result: "Decomposition", ax: Axes | None) -> Axes:
         if not math.isfinite(error.value):
             continue
         label = figure(error.value, is_rate=result.is_rate)
-        ax.barh(row, error.value, height=0.6, color=_CARRIED)
+        ax.barh(row, error.value, height=0.6, color=GREY)
         end = min(error.bounds[1], reach)
         if name in result.gaps:
             gap = result.gaps[name].value
-            colour = _CAUSE if name in result.causes else _OTHER_GAP
+            colour = ORANGE if name in result.causes else SKY
             ax.barh(row, gap, 0.6, error.value - gap, color=colour if gap > 0 else "none", edgecolor=colour)
             label += f"    {GAPS[name].title} {figure(gap, is_rate=result.is_rate, sign='+')}"
             end = max(end, error.value - gap)
         elif name and result.verdict != "diverged":
             label += f"    {GAPS[name].title} withheld"
         if error.low is not None:
-            ax.plot([error.low, min(error.bounds[1], reach)], [row, row], color=_INK, marker="|", linewidth=1)
+            ax.plot([error.low, min(error.bounds[1], reach)], [row, row], color=INK, marker="|", linewidth=1)
         ax.text(
             end + 0.02 * reach,
             row,
             label,
             va="center",
             fontsize=9.5,
-            color=_INK,
+            color=INK,
             weight="bold" if name in result.causes else "normal",
             bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
         )
 
     if result.target_error is not None:
-        ax.axvline(result.target_error, color=_TARGET, linestyle="--", linewidth=1.2)
-        ax.text(result.target_error, -0.55, "target", color=_TARGET, fontsize=9, ha="center", va="bottom")
+        ax.axvline(result.target_error, color=GREEN, linestyle="--", linewidth=1.2)
+        ax.text(result.target_error, -0.55, "target", color=GREEN, fontsize=9, ha="center", va="bottom")
     ax.set_yticks(range(len(splits)), [SPLIT_TITLES[split] for split in splits])
     ax.set(xlim=(0, 1.75 * reach), ylim=(len(splits) - 0.5, -0.5))
     ax.set_xticks([tick for tick in ax.get_xticks() if tick <= 1.15 * reach])
@@ -76,7 +61,6 @@ def plot(result: "Decomposition", ax: Axes | None) -> Axes:
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel(result.error_name + (", with 95% intervals" if result.examples else ""), parse_math=False)
     title = f"Verdict withheld. {result.notes[0]}" if result.verdict == "withheld" else headline(result)
-    ax.set_title(textwrap.fill(title, 85, max_lines=2), loc="left", fontsize=10.5, pad=16, y=1, parse_math=False)
-    ax.spines[["top", "right"]].set_visible(False)
+    finish(ax, title)
     ax.tick_params(axis="y", length=0)
     return ax

@@ -1,13 +1,13 @@
 """The result of a decomposition, and its stored form."""
 
 import html
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from yearning.analysis.decomposition.summary import summarize
 from yearning.analysis.estimate import Estimate
+from yearning.analysis.stored import estimates, plain_fields
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,35 +89,16 @@ class Decomposition:
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON data. Numbers that are not finite become "nan", "inf" or "-inf"."""
-        return {item.name: _plain(getattr(self, item.name)) for item in fields(self)}
+        return plain_fields(self)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Decomposition":
         revived = {
-            "errors": _estimates(data["errors"]),
-            "gaps": _estimates(data["gaps"]),
+            "errors": estimates(data["errors"]),
+            "gaps": estimates(data["gaps"]),
             "causes": tuple(data["causes"]),
             "notes": tuple(data["notes"]),
-            "metrics": {split: _estimates(values) for split, values in data["metrics"].items()},
+            "metrics": {split: estimates(values) for split, values in data["metrics"].items()},
             "dev_sets": {name: Decomposition.from_dict(other) for name, other in data["dev_sets"].items()},
         }
         return Decomposition(**{**data, **revived})
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Decomposition):
-        return value.to_dict()
-    if isinstance(value, Estimate):
-        return _plain(vars(value))
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return list(value)
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _estimates(data: Mapping[str, Any]) -> dict[str, Estimate]:
-    return {
-        name: Estimate(**{key: float(number) for key, number in numbers.items() if number is not None})
-        for name, numbers in data.items()
-    }

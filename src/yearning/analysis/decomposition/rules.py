@@ -3,12 +3,11 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
 from yearning.analysis.decomposition.result import Decomposition, Verdict
-from yearning.analysis.decomposition.summary import figure
-from yearning.analysis.estimate import Estimate
+from yearning.analysis.estimate import Estimate, check_level
+from yearning.analysis.text import figure
 
 _SUBSTANTIAL_SHARE = 0.25
 _SKEWED = 0.2  # the error of the commonest answer
@@ -25,15 +24,7 @@ class Goals:
 
     def check(self, *, is_rate: bool) -> None:
         for name, value in vars(self).items():
-            if value is None:
-                continue
-            if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-                raise ValueError(f"`{name}` is {value!r}. Give a number that is not negative.")
-            if is_rate and float(value) >= 1:
-                raise ValueError(
-                    f"`{name}` is {value:g}, but error rates are fractions, not percents. "
-                    f"For {value:g}%, give {float(value) / 100:g}."
-                )
+            check_level(value, name, is_rate=is_rate)
 
 
 @dataclass(frozen=True)

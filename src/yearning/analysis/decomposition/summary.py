@@ -1,17 +1,14 @@
 """A decomposition in words: a short table, the verdict, and what to do."""
 
 import math
-import textwrap
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
-from yearning.analysis.estimate import Estimate
+from yearning.analysis.text import advice, cells, figure, table, wrap
 
 if TYPE_CHECKING:
     from yearning.analysis.decomposition.result import Decomposition
 
-_WIDTH = 79
 _MOST_METRIC_ROWS = 12
 
 
@@ -54,28 +51,18 @@ def headline(result: "Decomposition") -> str:
     return "Can't tell: no gap is both clearly above zero and a substantial part of the error."
 
 
-def figure(value: float, *, is_rate: bool, sign: str = "") -> str:
-    if not math.isfinite(value):
-        return str(value)
-    if not is_rate:
-        return f"{value:{sign}.3g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
-    decimals = 1 if abs(value) < 1e-9 else min(max(1, -math.floor(math.log10(abs(value) * 100)) + 1), 4)
-    return f"{value + 0.0:{sign}.{decimals}%}"
-
-
 def _sections(result: "Decomposition") -> list[str]:
-    sections = [_table(_error_rows(result))]
+    sections = [table(_error_rows(result))]
     if "optimal_dev" in result.errors or "trained_dev" in result.errors:
-        sections.append(_table(_distribution_rows(result)))
+        sections.append(table(_distribution_rows(result)))
     if result.metrics:
-        sections.append(_table(_metric_rows(result)))
-    sections.append(_wrap(headline(result), ""))
+        sections.append(table(_metric_rows(result)))
+    sections.append(wrap(headline(result)))
     for name in result.causes:
         gap = GAPS[name]
-        helps, wont_help = _wrap(gap.helps, "  Helps:       "), _wrap(gap.wont_help, "  Won't help:  ")
-        sections.append(f"{gap.title.capitalize()}\n{helps}\n{wont_help}")
+        sections.append(f"{gap.title.capitalize()}\n{advice(gap.helps, gap.wont_help)}")
     if result.notes:
-        sections.append("\n".join(_wrap(note, "- ") for note in result.notes))
+        sections.append("\n".join(wrap(note, "- ") for note in result.notes))
     return sections
 
 
@@ -87,10 +74,10 @@ def _error_rows(result: "Decomposition") -> list[list[str]]:
         if split not in result.errors:
             continue
         count = f"{result.examples[split]:,}" if split in result.examples else ""
-        row = [title, count, *_cells(result.errors[split], result.is_rate), "", "", ""]
+        row = [title, count, *cells(result.errors[split], result.is_rate), "", "", ""]
         if (name := gap_up_to.get(split)) and are_finite:
-            cells = _cells(result.gaps[name], result.is_rate, "+") if name in result.gaps else ["withheld", ""]
-            row[4:] = [GAPS[name].title, *cells]
+            gap = cells(result.gaps[name], result.is_rate, "+") if name in result.gaps else ["withheld", ""]
+            row[4:] = [GAPS[name].title, *gap]
         rows.append(row)
     return rows
 
@@ -103,39 +90,16 @@ def _distribution_rows(result: "Decomposition") -> list[list[str]]:
     }
     rows = [["", "like train", "", "like dev", ""]]
     for title, splits in layout.items():
-        rows.append([title, *(cell for s in splits for cell in _cells(result.errors.get(s), result.is_rate))])
+        rows.append([title, *(cell for s in splits for cell in cells(result.errors.get(s), result.is_rate))])
     return rows
 
 
 def _metric_rows(result: "Decomposition") -> list[list[str]]:
     names = list(dict.fromkeys(name for values in result.metrics.values() for name in values))
     rows = [
-        [name if index == 0 else "", SPLIT_TITLES.get(split, split), *_cells(values.get(name), False)]
+        [name if index == 0 else "", SPLIT_TITLES.get(split, split), *cells(values.get(name), False)]
         for name in names[:_MOST_METRIC_ROWS]
         for index, (split, values) in enumerate(result.metrics.items())
     ]
     more = [[f"and {len(names) - _MOST_METRIC_ROWS} more", "", "", ""]] if names[_MOST_METRIC_ROWS:] else []
     return rows + more
-
-
-def _cells(estimate: Estimate | None, is_rate: bool, sign: str = "") -> list[str]:
-    if estimate is None:
-        return ["?", ""]
-    low, high = (figure(bound, is_rate=is_rate).rstrip("%") for bound in estimate.bounds)
-    interval = "" if estimate.low is None else f"[{low}, {high}]"
-    return [figure(estimate.value, is_rate=is_rate, sign=sign), interval]
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    """Columns of figures are aligned right. An empty column is dropped."""
-    columns: list[list[str]] = []
-    for column in zip(*rows, strict=True):
-        if any(column):
-            is_figures = bool(columns) and any(cell.lstrip("+-")[:1].isdigit() for cell in column)
-            align, width = (str.rjust if is_figures else str.ljust), max(map(len, column))
-            columns.append([align(cell, width) for cell in column])
-    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
-
-
-def _wrap(text: str, label: str) -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))

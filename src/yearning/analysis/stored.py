@@ -1,0 +1,31 @@
+"""Results as strict JSON data, and back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from yearning.analysis.estimate import Estimate
+
+
+def plain_fields(result: Any) -> dict[str, Any]:
+    """The fields by which a dataclass is compared. Numbers that are not finite become "nan", "inf" or "-inf"."""
+    return {item.name: _plain(getattr(result, item.name)) for item in fields(result) if item.compare}
+
+
+def estimate(numbers: Mapping[str, Any]) -> Estimate:
+    return Estimate(**{key: float(number) for key, number in numbers.items() if number is not None})
+
+
+def estimates(data: Mapping[str, Any]) -> dict[str, Estimate]:
+    return {name: estimate(numbers) for name, numbers in data.items()}
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return plain_fields(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,50 @@
+"""Figures, tables and paragraphs, as every result prints them."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from yearning.analysis.estimate import Estimate
+
+_WIDTH = 79
+
+
+def figure(value: float, *, is_rate: bool, sign: str = "") -> str:
+    if not math.isfinite(value):
+        return str(value)
+    if not is_rate:
+        return f"{value:{sign}.3g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
+    decimals = 1 if abs(value) < 1e-9 else min(max(1, -math.floor(math.log10(abs(value) * 100)) + 1), 4)
+    return f"{value + 0.0:{sign}.{decimals}%}"
+
+
+def cells(estimate: Estimate | None, is_rate: bool, sign: str = "") -> list[str]:
+    if estimate is None:
+        return ["?", ""]
+    low, high = (figure(bound, is_rate=is_rate).rstrip("%") for bound in estimate.bounds)
+    interval = "" if estimate.low is None else f"[{low}, {high}]"
+    return [figure(estimate.value, is_rate=is_rate, sign=sign), interval]
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Columns of figures are aligned right. An empty column is dropped."""
+    columns: list[list[str]] = []
+    for column in zip(*rows, strict=True):
+        if any(column):
+            is_figures = bool(columns) and any(cell.lstrip("+-")[:1].isdigit() for cell in column)
+            align, width = (str.rjust if is_figures else str.ljust), max(map(len, column))
+            columns.append([align(cell, width) for cell in column])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def wrap(text: str, label: str = "") -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
+
+
+def advice(helps: str, wont_help: str) -> str:
+    return wrap(helps, "  Helps:       ") + "\n" + wrap(wont_help, "  Won't help:  ")
+
+
+def printable(name: object) -> str:
+    """A user's name, with whatever a terminal would obey spelled out."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
