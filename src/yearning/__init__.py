@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from yearning.analysis.curves.forecast import forecast
     from yearning.analysis.decomposition.function import decompose
     from yearning.analysis.decomposition.result import Decomposition
     from yearning.analysis.estimate import Estimate
     from yearning.analysis.splitting import hold_out
     from yearning.callbacks.error_decomposition import ErrorDecomposition
 
-__all__ = ["Decomposition", "ErrorDecomposition", "Estimate", "decompose", "hold_out"]
+__all__ = ["Decomposition", "ErrorDecomposition", "Estimate", "decompose", "forecast", "hold_out"]
 
 # Loaded on first use, so that the command line answers without importing torch.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "ErrorDecomposition": "callbacks.error_decomposition",
     "Estimate": "analysis.estimate",
     "decompose": "analysis.decomposition.function",
+    "forecast": "analysis.curves.forecast",
     "hold_out": "analysis.splitting",
 }
 

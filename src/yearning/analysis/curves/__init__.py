@@ -1,0 +1,1 @@
+"""Learning curves: subsets to train on, a forecast from the errors, and a verdict."""
