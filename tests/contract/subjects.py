@@ -7,7 +7,7 @@ import pytest
 from torchmetrics.classification import MulticlassAUROC
 
 import yearning as yn
-from tests.support import TRAIN_DEV, errors_of, true_errors
+from tests.support import DEV, TRAIN, TRAIN_DEV, errors_of, true_errors
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,17 @@ class Subject:
     make: Callable  # a new callback, for a `Classifier` that fits TRAIN and validates on DEV
     figures: Callable  # of a callback: what it reports, as a dict of numbers
     truth: Callable  # of a module, and optionally its forward function: the same, worked out independently
-    monitor: str  # a scalar that it logs, of which less is better
-    monitored: str  # which of the figures that is
+    monitor: str | None = None  # a scalar that it logs as the fit goes, of which less is better
+    monitored: str | None = None  # which of the figures that is
+    refuses: tuple[str, ...] = ()  # the scenarios that it turns down before training
+
+
+def largest_point(callback):
+    """The other points have no outside truth here; `test_refits.py` has theirs. They must all have been made."""
+    curve = callback.result
+    assert [run.failure for run in curve.runs] == [None] * 3
+    assert 0 < curve.runs[0].steps < curve.runs[1].steps < curve.runs[2].steps
+    return {"train": curve.train[-1].value, "dev": curve.dev[-1].value}
 
 
 SUBJECTS = {
@@ -27,6 +36,14 @@ SUBJECTS = {
         monitor="yearning/dev/error",
         monitored="dev",
     ),
+    "LearningCurve": Subject(
+        make=lambda: yn.LearningCurve(sizes=[0.25, 0.5], workers=1, metrics=MulticlassAUROC(3)),
+        figures=largest_point,
+        truth=lambda module, forward=None: true_errors(module, forward, train=TRAIN, dev=DEV),
+        refuses=("iterable datasets",),
+    ),
 }
 
 every_subject = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
+FOLLOWERS = {name: subject for name, subject in SUBJECTS.items() if subject.monitor}
+every_follower = pytest.mark.parametrize("subject", FOLLOWERS.values(), ids=FOLLOWERS)

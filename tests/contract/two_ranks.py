@@ -58,7 +58,8 @@ def rank_zeros_copy(module):
 def contract(ddp):
     for subject in SUBJECTS.values():
         _, without = Scenario().fit(**ddp)
-        module, observed = Scenario().fit(callback := subject.make(), EarlyStopping(subject.monitor), **ddp)
+        stopping = EarlyStopping(subject.monitor or "val_loss")
+        module, observed = Scenario().fit(callback := subject.make(), stopping, **ddp)
         assert observed == without
         assert subject.figures(callback) == pytest.approx(subject.truth(rank_zeros_copy(module)))
         assert callback.run_dir == module.trainer.strategy.broadcast(callback.run_dir)
@@ -108,6 +109,48 @@ def a_failure_on_one_rank(ddp):
     assert [result.epoch for result in callback.history] == [0, 2]
 
 
+class Recording(Classifier):
+    """Logs a torchmetric, which synchronises across the ranks, and notes what each fit trains on."""
+
+    fails_at = None
+
+    def __init__(self):
+        super().__init__()
+        self.auroc = MulticlassAUROC(3)
+
+    def on_train_start(self):
+        self.rows = []
+
+    def training_step(self, batch, batch_idx):
+        if (self.global_rank, self.trainer.num_training_batches, self.current_epoch) == self.fails_at:
+            raise MemoryError("on one rank")
+        self.rows += batch[0][:, 0].tolist()
+        self.auroc.update(self(batch[0]), batch[1])
+        self.log("auroc", self.auroc, on_step=False, on_epoch=True)
+        return self.loss(batch)
+
+    def on_train_end(self):
+        SEEN.append(self.all_gather(torch.tensor(self.rows)))
+
+
+SEEN = []
+
+
+def curves_train_on_all_the_ranks(ddp):
+    callback = yn.LearningCurve(sizes=[32, 64])
+    trainer(callback, **ddp | {"max_epochs": 1}).fit(Recording(), loader(TRAIN, shuffle=True), loader(DEV))
+    _, larger, smaller = (set(rows.flatten().tolist()) for rows in SEEN)
+    assert (len(smaller), len(larger), smaller < larger) == (32, 64, True)
+    assert [run.steps for run in callback.result.runs] == [1, 2, 5]
+
+    failing = type("Failing", (Recording,), {"fails_at": (1, 2, 1)})()
+    trainer(callback, **ddp).fit(failing, loader(TRAIN, shuffle=True), loader(DEV))
+    assert [run.failure for run in callback.result.runs] == [None, "MemoryError: on one rank", None]
+
+    with pytest.raises(ValueError, match="Leave out `workers`"):
+        trainer(yn.LearningCurve(workers=2), **ddp).fit(Classifier(), loader(TRAIN), loader(DEV))
+
+
 def results_reach_the_parent(ddp):
     for subject in SUBJECTS.values():
         callback, module = subject.make(), Classifier()
@@ -119,8 +162,10 @@ def results_reach_the_parent(ddp):
         fitter.test(module, Data(), ckpt_path="best", verbose=False)
         best = Classifier.load_from_checkpoint(saver.best_model_path)
         assert subject.figures(callback) == pytest.approx(subject.truth(best))
-        assert callback.result.test.value == pytest.approx(error_rate(best, TEST))
-        assert (len(callback.history), callback.run_dir) == (2, folder)
+        assert callback.run_dir == folder
+        if subject.monitor:
+            assert callback.result.test.value == pytest.approx(error_rate(best, TEST))
+            assert len(callback.history) == 2
 
 
 if __name__ == "__main__":
@@ -132,6 +177,7 @@ if __name__ == "__main__":
             streams_groups_and_metrics,
             splits_on_differently_seeded_ranks,
             a_failure_on_one_rank,
+            curves_train_on_all_the_ranks,
         ):
             check(options)
         torch.distributed.barrier()

@@ -7,6 +7,11 @@ def is_kind(instance: object, *class_names: str) -> bool:
     return any(kind.__name__ in class_names for kind in type(instance).__mro__)
 
 
+def namespace_of(instance: object) -> str:
+    is_old = any(kind.__module__.startswith("pytorch_lightning.") for kind in type(instance).__mro__)
+    return "pytorch_lightning" if is_old else "lightning.pytorch"
+
+
 def overrides(instance: object, method: str) -> bool:
     """Whether the user has replaced one of Lightning's default hooks."""
     if getattr(instance, method, None) is None:

@@ -1,8 +1,12 @@
 """Every use of a private Lightning name. `tests/test_lightning_private.py` checks each."""
 
-from typing import Any, Literal
+import copy
+from importlib import import_module
+from typing import Any, Literal, NoReturn
 
 from lightning.pytorch import LightningModule, Trainer
+
+from yearning._runtime.kinds import namespace_of
 
 Loop = Literal["train", "val", "validate", "test"]
 
@@ -25,6 +29,10 @@ def request_loaders(trainer: Trainer, loop: Loop) -> Any:
     return source.dataloader() if source.is_defined() else None
 
 
+def is_reloaded_from_a_hook(trainer: Trainer) -> bool:
+    return bool(trainer.reload_dataloaders_every_n_epochs and trainer.fit_loop._data_source.is_module())  # type: ignore[attr-defined]
+
+
 def logging_step(trainer: Trainer) -> int:
     """The step at which Lightning logs the user's own epoch metrics now, so that the charts line up."""
     step = trainer.fit_loop.epoch_loop._batches_that_stepped
@@ -39,3 +47,41 @@ def users_sampler(sampler: Any) -> Any:
     """The user's own sampler, if Lightning has wrapped it for DDP."""
     is_wrapper = type(sampler).__name__ == "DistributedSamplerWrapper"
     return getattr(sampler.dataset, "_sampler", sampler) if is_wrapper else sampler
+
+
+def without_compiling_wrapper(module: Any) -> Any:
+    return getattr(module, "_orig_mod", module)
+
+
+def as_uncompiled(module: LightningModule) -> LightningModule:
+    """Make a copy run its own weights: one of a compiled module runs the original's."""
+    if getattr(module, "_compiler_ctx", None):
+        import_module(f"{namespace_of(module)}.utilities.compile").to_uncompiled(module)
+    vars(module).pop("_compiled_call_impl", None)
+    return module
+
+
+def end_fit_quietly(trainer: Trainer) -> NoReturn:
+    """As the Tuner does: the fit is torn down, and no hook hears of its end or of an exception."""
+    raise import_module(f"{namespace_of(trainer)}.utilities.exceptions")._TunerExitException
+
+
+def summing_gradients_in(group: Any, strategy: Any) -> Any:
+    """A copy of a DDP strategy that uses another process group."""
+    other = copy.copy(strategy)
+    other._ddp_kwargs = {"process_group": group} | strategy._ddp_kwargs
+    return other
+
+
+def in_the_same_processes(strategy: Any, precision: Any) -> dict[str, Any]:
+    """Trainer arguments for another fit on the ranks that a DDP strategy has started."""
+    other = copy.copy(strategy)
+    vars(other).update(_launcher=None, _configure_launcher=lambda: None, _model=None, _lightning_module=None)
+    vars(other).update(_precision_plugin=precision, _model_averager=None, _pl_static_graph_delay_done=False)
+    other._accelerator, other.optimizers, other.lr_scheduler_configs = None, [], []
+    placement = {
+        "accelerator": strategy.root_device.type,
+        "devices": strategy.num_processes,
+        "num_nodes": strategy.num_nodes,
+    }
+    return {"strategy": other, "sync_batchnorm": strategy._layer_sync is not None, **placement}

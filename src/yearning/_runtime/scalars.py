@@ -23,11 +23,16 @@ def log(trainer: Trainer, scalars: Mapping[str, float]) -> None:
             logger.log_metrics(dict(scalars), step=logging_step(trainer))
 
 
+def monitors(trainer: Trainer) -> list[tuple[str, str]]:
+    """The name and mode of each scalar that a callback or a scheduler monitors."""
+    found = [(getattr(item, "monitor", None), getattr(item, "mode", "min")) for item in callbacks_of(trainer)]
+    found += [(item.monitor, getattr(item.scheduler, "mode", "min")) for item in trainer.lr_scheduler_configs]
+    return [(name, mode) for name, mode in found if isinstance(name, str)]
+
+
 def keep_monitors_running(trainer: Trainer, prefix: str) -> None:
     """After a failed evaluation, give whatever monitors us the worst finite value, since none would end the fit."""
-    monitors = [(getattr(item, "monitor", None), getattr(item, "mode", "min")) for item in callbacks_of(trainer)]
-    monitors += [(item.monitor, getattr(item.scheduler, "mode", "min")) for item in trainer.lr_scheduler_configs]
     worst = torch.finfo(torch.float32).max
-    for name, mode in monitors:
-        if isinstance(name, str) and name.startswith(f"{prefix}/"):
+    for name, mode in monitors(trainer):
+        if name.startswith(f"{prefix}/"):
             trainer.callback_metrics[name] = torch.tensor(worst if mode == "min" else -worst)

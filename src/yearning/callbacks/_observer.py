@@ -2,10 +2,7 @@
 
 import re
 import time
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,6 +16,7 @@ from yearning._runtime.lightning_private import logging_step
 from yearning._runtime.options import Options
 from yearning._runtime.runtime import Client, Runtime
 from yearning.report import files, terminal
+from yearning.report.failures import reporting
 from yearning.report.tensorboard import Board, Charts
 
 _SECONDS_BETWEEN_SAVES = 30
@@ -55,7 +53,7 @@ class Observer(Callback, ABC):
     @property
     @abstractmethod
     def _client(self) -> Client:
-        """What tells the runtime which splits to evaluate."""
+        """What tells the runtime which splits to evaluate. Asked once, as each stage begins."""
 
     @abstractmethod
     def _start(self, *, afresh: bool) -> None:
@@ -176,8 +174,7 @@ class Observer(Callback, ABC):
         trainer = self._runtime.trainer
         if self._runtime.catalog.is_trial_run:
             return
-        places = (trainer.log_dir, trainer.default_root_dir, "lightning_logs")
-        log_dir = Path(next(place for place in places if place and "://" not in str(place))).absolute()
+        log_dir = files.log_dir_of(trainer)
         folder = self._run_dir
         if folder is None or folder.parent != log_dir:
             folder = self._runtime.ranks.from_first(lambda: files.claim_folder(log_dir))
@@ -231,12 +228,3 @@ def _end_progress_bar(trainer: Trainer) -> None:
     """Or its last line would come after what we print."""
     if (bar := trainer.progress_bar_callback) and is_kind(bar, "RichProgressBar"):
         bar.teardown(trainer, trainer.lightning_module, "fit")
-
-
-@contextmanager
-def reporting(action: str) -> Iterator[None]:
-    """A full disk or a broken logger must not end the user's run."""
-    try:
-        yield
-    except Exception as error:
-        warnings.warn(f"yearning could not {action}: {type(error).__name__}: {error}", stacklevel=1)

@@ -24,9 +24,10 @@ from yearning.analysis.decomposition.rules import Goals, Measured
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.tasks import Task, TaskName
-from yearning.callbacks._observer import Observer, reporting
+from yearning.callbacks._observer import Observer
 from yearning.report import decomposition as views
 from yearning.report import files
+from yearning.report.failures import reporting
 from yearning.report.tensorboard import Board, Charts
 
 _BAD_EXAMPLES_SHARE = 0.1  # a model that has diverged fails on far more

@@ -17,6 +17,12 @@ from yearning.analysis.tasks import Task
 FORMAT_VERSION = 1
 
 
+def log_dir_of(trainer: Any) -> Path:
+    """The Trainer's folder, or a local one if that is remote."""
+    places = (trainer.log_dir, trainer.default_root_dir, "lightning_logs")
+    return Path(next(place for place in places if place and "://" not in str(place))).absolute()
+
+
 def claim_folder(log_dir: Path) -> Path:
     """Create `yearning`, or `yearning_2` and so on if another run has it. Creating it is the claim."""
     log_dir.mkdir(parents=True, exist_ok=True)
@@ -45,9 +51,12 @@ def check_version(version: int, what: str) -> None:
         raise ValueError(f"{what} has format {version}, from a newer yearning. Upgrade yearning to read it.")
 
 
-def write_document(path: Path, content: Mapping[str, Any]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False)
-    _write_atomically(path, lambda partial: partial.write_text(text, encoding="utf-8"))
+def write_document(path: Path, content: Mapping[str, Any], *, indent: int | None = None) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False, indent=indent))
+
+
+def write_text(path: Path, text: str) -> None:
+    _write_atomically(path, lambda partial: partial.write_text(text, encoding="utf-8", errors="backslashreplace"))
 
 
 def write_outcomes(path: Path, task: Task, outcomes: Outcomes, ids: Array, extra: Mapping[str, Array | None]) -> None:

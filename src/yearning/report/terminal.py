@@ -1,4 +1,11 @@
-"""The summary at the end of a run."""
+"""What is printed."""
+
+
+def say(line: str) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    Console(soft_wrap=True).print(Text(line))
 
 
 def show(title: str, summary: str) -> None:

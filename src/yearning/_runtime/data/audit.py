@@ -46,14 +46,7 @@ class Auditor:
                 note = f"The same examples are given as {_title(earlier)} and {_title(name)}, so their gap is 0."
                 findings[name] = findings[name]._replace(notes=(*findings[name].notes, note))
         findings["train"] = Finding(self._objection_to_the_run(catalog))
-        # A collate function that is random for dev too, as in masked language modelling, is part of the task.
-        is_task_random = all(split.has_random_collate for split in splits.values())
-        self._findings = {
-            name: findings[name]._replace(
-                is_augmented=split.is_random or (split.has_random_collate and not is_task_random)
-            )
-            for name, split in splits.items()
-        }
+        self._findings = {name: findings[name]._replace(is_augmented=name in augmented(splits)) for name in splits}
         self._splits, self.descriptions = splits, {name: _describe(split) for name, split in splits.items()}
         return self._findings
 
@@ -74,6 +67,12 @@ class Auditor:
                 "been trained on. Split with a fixed seed, as `hold_out` does."
             )
         return None
+
+
+def augmented(splits: Mapping[str, Split]) -> list[str]:
+    # A collate function that is random for dev too, as in masked language modelling, is part of the task.
+    is_task_random = all(split.has_random_collate for split in splits.values())
+    return [name for name, s in splits.items() if s.is_random or (s.has_random_collate and not is_task_random)]
 
 
 def _describe(split: Split) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader, default_collate
 
 from yearning._runtime.data.origins import Indices
+from yearning._runtime.data.part_sampler import PartSampler
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.lightning_private import users_sampler
 from yearning._runtime.ranks import Ranks
@@ -72,6 +73,8 @@ def population(loader: DataLoader[Any], ranks: Ranks, batch_limit: int | None) -
         return everything
     if kind in (data.SequentialSampler, data.DistributedSampler):
         return everything[: None if batch_limit is None else batch_limit * batch_sampler.batch_size * ranks.size]
+    if isinstance(sampler, PartSampler):
+        return sampler.part
     if isinstance(sampler, data.SubsetRandomSampler):
         return np.unique(to_numpy(sampler.indices)).astype(np.int64)
     if isinstance(sampler, data.WeightedRandomSampler):

@@ -63,7 +63,7 @@ def objection_to_skipping_training(probe: Probe, chosen: Choice, for_dev: Choice
     """Leaving out what is done to batches only in training removes augmentation, but perhaps preparation too."""
     if not probe.is_trainers_training_data or (step := step_of(probe.trainer, "training_step")) is None:
         return None
-    fix = "Give the callback `train=` and `train_dev=` prepared as dev is."
+    fix = "Give `train=` and `train_dev=`, or a learning curve's `clean_train=`, prepared as dev is."
     trained, *repeats = (probe.trace(step, as_in_training=True) for _ in range(_STEADINESS_CHECKS))
     evaluated = probe.trace(chosen.step)
     inputs = [trace.first_input for trace in (for_dev.trace, evaluated, trained) if trace.first_input is not None]

@@ -1,0 +1,139 @@
+"""Measuring a fit's train and dev error, once, when it ends."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader, SubsetRandomSampler
+from torchmetrics import Metric
+
+from yearning._runtime.data.audit import Auditor, augmented
+from yearning._runtime.data.catalog import Catalog
+from yearning._runtime.data.origins import as_array
+from yearning._runtime.data.recipe import Recipe, is_indexed
+from yearning._runtime.data.split import Split
+from yearning._runtime.data.twins import have_a_field_in_common
+from yearning._runtime.options import Options, Yardstick
+from yearning._runtime.runtime import Runtime
+from yearning._runtime.tally import Evaluation
+from yearning.analysis.arrays import Array
+from yearning.analysis.curves.runs import Run
+from yearning.analysis.decomposition.dev_sets import named_dev_sets
+from yearning.analysis.estimate import Estimate
+from yearning.analysis.measures import Measure
+from yearning.analysis.tasks import Task
+
+_GLANCE = 256
+
+
+class Gauge:
+    """A client of the runtime of one fit."""
+
+    runtime: Runtime
+    measure: Measure
+    splits: dict[str, Split]  # train, then dev
+    objection: str | None  # why no verdict may rest on its numbers
+
+    def __init__(
+        self,
+        options: Options,
+        yardstick: Yardstick,
+        *,
+        clean_train: Any = None,
+        dev: Any = None,
+        part: Array | None = None,
+        auditor: Auditor | None = None,
+    ) -> None:
+        """`part`: which examples of `clean_train` are trained on. Default: those that the Trainer's loader draws."""
+        self.options, self._yardstick, self._auditor = options, yardstick, auditor
+        self._clean_train, self._dev, self._part = clean_train, dev, part
+        self._train: DataLoader[Any] | None = None
+        self._is_glancing = False
+        self.notes: list[str] = []
+
+    def extra_metrics(self) -> list[Metric]:
+        return self._yardstick.extra_metrics()
+
+    def choose_splits(self, catalog: Catalog) -> dict[str, Split]:
+        if self._clean_train is not None and self._train is None:
+            self._train = self._clean_loader(catalog)
+        if self._is_glancing:
+            return {"train": catalog.train(self._train, _GLANCE)}
+        devs = named_dev_sets(catalog.dev(self._dev))
+        name, dev = next(iter(devs.items()))
+        self.splits = {"train": catalog.train(self._train, self._yardstick.sample), name: dev}
+        self.notes = [f"Dev is the first of {len(devs)} dev sets, {name}. `dev=` chooses another."] * (len(devs) > 1)
+        self._objection_to_data = None
+        if self._auditor:
+            findings = self._auditor.audit(self.splits["train"], {name: dev}, catalog)
+            if overlap := findings[name].objection:
+                raise ValueError(overlap)
+            self._objection_to_data = findings["train"].objection
+            self.notes += findings[name].notes
+        self._costs = {name: self._yardstick.costs_of(name, split) for name, split in self.splits.items()}
+        return self.splits
+
+    def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]], objection: str | None) -> None:
+        self.measure = self._yardstick.measure(self.runtime.options[self], task, trials)
+        self.objection = self._objection_to_data or objection
+
+    @property
+    def augmented(self) -> tuple[str, ...]:
+        names = augmented(self.splits)
+        return tuple(role for role, name in zip(("train", "dev"), self.splits, strict=True) if name in names)
+
+    def glance(self) -> Evaluation:
+        """Evaluate a few training examples."""
+        self.runtime.prepare()
+        self._is_glancing = True
+        try:
+            return self.runtime.measure(self)["train"]
+        finally:
+            self._is_glancing = False
+
+    def run(self, size: int, repeat: int, examples: int) -> Run:
+        trainer = self.runtime.trainer
+        module = trainer.lightning_module
+        home = module.device  # Lightning has moved it off the accelerator by now
+        module.to(trainer.strategy.root_device)
+        try:
+            (train_name, train), (dev_name, dev) = self.runtime.measure(self).items()
+        finally:
+            module.to(home)
+        constant = self.measure.of_constant_answer(dev, self._costs[dev_name])
+        named = self.runtime.options[self].metrics
+        return Run(
+            size,
+            repeat,
+            examples,
+            train=self.measure.estimate(train, self._costs[train_name]),
+            dev=self.measure.estimate(dev, self._costs[dev_name]),
+            steps=trainer.global_step,
+            epochs=trainer.current_epoch,
+            metrics={"train": train.by_name(named), "dev": dev.by_name(named)} if named else {},
+            constant_answer_error=constant if math.isfinite(constant) else None,
+            augmented=self.augmented,
+            dev_fingerprint=None if dev.split.is_random or not dev.split.has_index_ids else dev.split.fingerprint,
+        )
+
+    def _clean_loader(self, catalog: Catalog) -> DataLoader[Any]:
+        """The examples that are trained on, read from the clean copy."""
+        given, part = self._clean_train, self._part
+        dataset = given.dataset if isinstance(given, DataLoader) else given
+        if part is None and (trained_on := catalog.trained_on()):
+            trained, part = trained_on[0][0], as_array(trained_on[0][1])
+            if not (is_indexed(dataset) and len(dataset) == len(trained) and have_a_field_in_common(dataset, trained)):  # type: ignore[arg-type]
+                raise ValueError(
+                    f"`clean_train` must hold the same {len(trained):,} examples as the training set, in the same "
+                    "order, without the random transform. Split both copies with the same `hold_out` call."
+                )
+        own = next(iter(catalog.loaders.of("train").values()), None)
+        recipe = Recipe.of(given if isinstance(given, DataLoader) else own)
+        return DataLoader(
+            dataset,
+            recipe.batch_size,
+            sampler=SubsetRandomSampler([] if part is None else part),  # type: ignore[arg-type]
+            collate_fn=recipe.collate,
+            drop_last=recipe.full_batches,
+            **recipe.workers,
+        )

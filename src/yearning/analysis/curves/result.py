@@ -1,0 +1,121 @@
+"""A learning curve, and its stored form."""
+
+import html
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from yearning.analysis.curves.forecast import FEWEST_SIZES, HORIZON, Forecast
+from yearning.analysis.curves.plan import Budget
+from yearning.analysis.curves.runs import Run, by_size
+from yearning.analysis.curves.summary import summarize
+from yearning.analysis.estimate import Estimate, check_level
+from yearning.analysis.stored import estimate, plain_fields
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Verdict = Literal[
+    "meets_target", "high_bias", "high_variance", "both", "train_longer", "plateau", "cant_tell", "withheld", "diverged"
+]
+
+
+@dataclass(frozen=True, repr=False)
+class Curve:
+    """How the errors change with the number of training examples. Print it for the table and the verdict.
+
+    Attributes:
+        sizes: the numbers of training examples, ascending.
+        train, dev: the mean error at each size, with its interval; NaN where no fit gave one.
+        runs: every fit, including those that failed.
+        notes: what else the reader must know, including why anything is withheld.
+        no_forecast: why there is no forecast, if there is none.
+        folder: where its fits are saved. Give it as `resume_dir` to add to them.
+    """
+
+    sizes: tuple[int, ...]
+    train: tuple[Estimate, ...]
+    dev: tuple[Estimate, ...]
+    runs: tuple[Run, ...]
+    verdict: Verdict
+    notes: tuple[str, ...]
+    no_forecast: str | None
+    target_error: float | None
+    error_name: str
+    is_rate: bool
+    budget: Budget
+    folder: Path | None = field(default=None, compare=False)
+
+    @property
+    def train_errors(self) -> tuple[tuple[float, ...], ...]:
+        """For each size, a value for each repeat: NaN if that fit failed or diverged."""
+        return tuple(tuple(run.train.value for run in row) for row in by_size(self.runs))
+
+    @property
+    def dev_errors(self) -> tuple[tuple[float, ...], ...]:
+        """Like `train_errors`."""
+        return tuple(tuple(run.dev.value for run in row) for row in by_size(self.runs))
+
+    def forecast(self, n: float) -> Estimate:
+        """The dev error to expect from training the same way on `n` examples."""
+        return self.forecaster.at(n)
+
+    def examples_needed(self, error: float | None = None) -> Estimate:
+        """How many training examples bring the dev error down to `error`, or else to the target.
+
+        A bound is infinite if it is more than can be told from here: over 16 times the largest size, or never.
+        """
+        error = self.target_error if error is None else error
+        if error is None:
+            raise ValueError("Give `examples_needed` the error to reach: this curve has no target.")
+        check_level(error, "error", is_rate=self.is_rate)
+        needed = self.forecaster.size_for(error)
+        # More examples only raise the train error, and the dev error stays above that.
+        if self.verdict in ("high_bias", "both") and error < min(self.train[-1].bounds[0], self.dev[-1].bounds[0]):
+            return Estimate(math.inf, float(HORIZON * self.sizes[-1]), math.inf)
+        return needed
+
+    @cached_property
+    def forecaster(self) -> Forecast:
+        if self.no_forecast is not None:
+            raise ValueError(f"This curve has no forecast. {self.no_forecast}")
+        rows = [[run for run in row if run.has_errors] for row in by_size(self.runs)]
+        kept = [place for place, row in enumerate(rows) if row]
+        assert len(kept) >= FEWEST_SIZES
+        dev = [np.array([run.dev.value for run in rows[place]]) for place in kept]
+        train = [np.array([run.train.value for run in rows[place]]) for place in kept]
+        is_clean = not any(run.augmented for run in self.runs)
+        sizes, measured = np.array(self.sizes, float)[kept], [self.dev[place] for place in kept]
+        return Forecast(sizes, dev, train if is_clean else None, measured, is_rate=self.is_rate)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the errors, the forecast and the target. Without `ax`, on a new figure: `.plot().figure`."""
+        from yearning.analysis.curves.plot import plot
+
+        return plot(self, ax)
+
+    def __repr__(self) -> str:
+        return summarize(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(summarize(self))}</pre>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON data. Numbers that are not finite become "nan", "inf" or "-inf"."""
+        return plain_fields(self)
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> "Curve":
+        revived = {
+            "sizes": tuple(data["sizes"]),
+            "train": tuple(map(estimate, data["train"])),
+            "dev": tuple(map(estimate, data["dev"])),
+            "runs": tuple(map(Run.from_dict, data["runs"])),
+            "notes": tuple(data["notes"]),
+        }
+        return Curve(**{**data, **revived})
