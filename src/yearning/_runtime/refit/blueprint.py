@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from yearning._runtime.kinds import is_kind
 from yearning._runtime.lightning_private import as_uncompiled, without_compiling_wrapper
 
 Factory = Callable[[], LightningModule]
+
+_MOST_INITIAL_WRITES = 8
 
 
 class Blueprint(ABC):
@@ -101,12 +104,13 @@ def call_factory(factory: Factory, seed: int) -> LightningModule:
 
 
 def refuse_trained(module: nn.Module, *, steps: int = 0) -> None:
-    """Training leaves gradients behind, as when a notebook's cell is run twice."""
-    if steps or any(parameter.grad is not None for parameter in module.parameters()):
+    """As when a notebook's cell is run twice. Torch counts the writes to each tensor, and training makes many."""
+    writes = [item._version for item in weights_of(module, buffers=False).values() if item.requires_grad]
+    if steps or (writes and statistics.median_low(writes) > _MOST_INITIAL_WRITES):
         raise ValueError(
             "The module has been trained already, so the smaller fits would start from weights that may have seen "
-            "every example. Build a new module and a new Trainer. If it was trained on other data only, call "
-            "`module.zero_grad()` to say so."
+            "every example. Build a new module and a new Trainer. If it was trained on other data only, say so by "
+            "fitting `copy.deepcopy(module)`."
         )
 
 

@@ -80,7 +80,7 @@ def own_process_group(strategy: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def guarded(original: nn.Module | None) -> Iterator[None]:
+def guarded(original: nn.Module) -> Iterator[None]:
     """A copy of a lambda or a closure still runs the original's layers. Stop it before it changes them."""
 
     def refuse(*_: Any) -> None:
@@ -89,12 +89,17 @@ def guarded(original: nn.Module | None) -> Iterator[None]:
             "global. Make that a method, or give `model_factory=`, a function that builds a new module."
         )
 
+    def check(part: nn.Module, _: Any) -> None:
+        if part in parts:  # a copy made meanwhile has this hook too
+            refuse()
+
+    parts = set(original.modules())
     with ExitStack() as undo:
-        for part in original.modules() if original is not None else ():
+        for part in parts:
             has_state = any(True for _ in (*part.parameters(False), *part.buffers(False)))
             if has_state and not is_kind(part, "ScriptModule"):
-                undo.enter_context(part.register_forward_pre_hook(refuse, prepend=True))
-        for parameter in original.parameters() if original is not None else ():
+                undo.enter_context(part.register_forward_pre_hook(check, prepend=True))
+        for parameter in original.parameters():
             if parameter.requires_grad and not is_lazy(parameter):
                 undo.enter_context(parameter.register_hook(refuse))
         yield

@@ -50,7 +50,7 @@ class MainFit:
         if earlier is not None and trainer.global_step:  # the same Trainer goes on with its fit
             self.blueprint, self._start = earlier.blueprint, earlier._start
             return
-        if earlier is None or earlier._start != self._start:  # the Tuner leaves only its gradients
+        if earlier is None or earlier._start != self._start:  # the Tuner puts the weights back
             refuse_trained(module, steps=trainer.global_step)
         kept = inheritance.inherited(callbacks_of(trainer) if callbacks is None else callbacks)
         if isinstance(factory, torch.nn.Module):

@@ -33,7 +33,7 @@ class Rehearsal:
     start: dict[str, Any]  # a sketch of the initial weights
 
 
-def rehearse(refit: Refit, seed: int, *, original: nn.Module | None, audit: bool) -> Rehearsal:
+def rehearse(refit: Refit, seed: int, *, original: nn.Module, audit: bool) -> Rehearsal:
     """`original` is the user's own module, which the copy must leave alone."""
     with contained(refit.settings.device):
         module, callbacks = refit.blueprint.build(seed)

@@ -15,6 +15,7 @@ from yearning.analysis.intervals import rate_estimate
 
 FEWEST_SIZES = 3
 HORIZON = 16  # times the largest size: as far as the intervals have been checked
+_EASIER_DEV = 1.25
 
 
 def forecast(
@@ -62,6 +63,8 @@ class Forecast:
         weights: network.Weights | None = None,
     ) -> None:
         """`measured` is the dev error at each size, with an interval if one is known."""
+        if train is not None and train[-1].mean() > _EASIER_DEV * dev[-1].mean():
+            train = None  # of harder examples than dev's, so it says nothing of where the dev error will settle
         features, unit, floor = describe(sizes, dev, train)
         band = network.band(weights or network.shipped_weights(), features)
         starts = band.starts * unit - floor

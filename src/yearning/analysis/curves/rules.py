@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from yearning.analysis.curves.forecast import FEWEST_SIZES
+from yearning.analysis.curves.forecast import FEWEST_SIZES, HORIZON
 from yearning.analysis.curves.plan import Budget
 from yearning.analysis.curves.result import Curve, Verdict
 from yearning.analysis.curves.runs import Run, by_size, points
@@ -105,7 +105,8 @@ class _Reading:
 
         is_wide = self.gap.bounds[0] > 0 and self.gap.value >= self.substantial
         fall = self._recent_fall(self.devs)
-        is_falling = (self.devs[0] - self.dev).bounds[0] > 0 and fall.value >= _BRISK_SHARE * self.gap.value
+        brisk = _BRISK_SHARE * self.gap.value
+        is_falling = fall.value >= brisk and (fall.bounds[0] > brisk / 2 or (self.devs[0] - self.dev).bounds[0] > brisk)
         is_flat = not is_falling and fall.bounds[1] < _SUBSTANTIAL_SHARE * self.gap.value
         if self.target is None:
             # With nothing to reach, "data won't help" must rest on the gap being surely the lesser part.
@@ -130,7 +131,7 @@ class _Reading:
         return self.curve.budget == "epochs" and fall.bounds[0] > 0 and is_steady and explains_dev
 
     def _is_out_of_reach(self) -> bool:
-        return self.target is not None and math.isinf(self.curve.forecaster.size_for(self.target).value)
+        return self.target is not None and self.curve.forecast(HORIZON * self.sizes[-1]).bounds[0] > self.target
 
     def _quarter(self) -> int:
         """The place of the size nearest to a quarter of the largest."""
