@@ -19,6 +19,7 @@ benchmark: .venv/dev.installed
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.sweeps
 
 .venv/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

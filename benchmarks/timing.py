@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 
 
-def medians(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Seconds for each. A contender that returns a float has timed itself. Round 0 warms up and is dropped."""
+def medians(contenders: dict[str, Callable[[], object]], rounds: int, *, warm_up: bool = True) -> dict[str, float]:
+    """Seconds for each. A contender that returns a float has timed itself. A round that warms up is dropped."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     names = list(contenders)
-    for turn in range(rounds + 1):
+    for turn in range(rounds + warm_up):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             gc.collect()
             start = time.perf_counter()
             own = contenders[name]()
             seconds[name].append(own if isinstance(own, float) else time.perf_counter() - start)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}

@@ -1,6 +1,8 @@
 """The private Lightning names that we rely on still do what we think."""
 
+import torch
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.data import SubsetRandomSampler
 
 from tests.contract.scenarios import Notebook
@@ -42,3 +44,23 @@ def test_loaders_steps_and_transfer_hooks():
 def test_the_sampler_inside_lightnings_wrapper():
     sampler = SubsetRandomSampler([1, 2])
     assert private.users_sampler(DistributedSamplerWrapper(sampler, num_replicas=2, rank=0)) is sampler
+
+
+def test_quickened_hooks_train_alike_and_a_fit_can_end_unheard():
+    heard = []
+
+    class Ending(Classifier):
+        def on_train_epoch_start(self):
+            if self.current_epoch == 1:
+                private.end_fit_quietly(self.trainer)
+
+    def weights(prepare):
+        torch.manual_seed(0)
+        prepare(module := Ending())
+        listener = LambdaCallback(on_exception=lambda *_: heard.append(1), on_train_end=lambda *_: heard.append(1))
+        trainer(listener).fit(module, loader(TRAIN), loader(DEV))
+        assert module.trainer.global_step == 10
+        return type(module) is Ending, module.net[0].weight.tolist()
+
+    (is_plain, plain), (is_still_plain, quick) = weights(lambda _: None), weights(private.quicken_hooks)
+    assert (is_plain, is_still_plain, quick, heard) == (True, False, plain, [])

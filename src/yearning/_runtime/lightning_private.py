@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any, Literal, NoReturn
 
 from lightning.pytorch import LightningModule, Trainer
+from torch import nn
 
 from yearning._runtime.kinds import namespace_of
 
@@ -59,6 +60,19 @@ def as_uncompiled(module: LightningModule) -> LightningModule:
         import_module(f"{namespace_of(module)}.utilities.compile").to_uncompiled(module)
     vars(module).pop("_compiled_call_impl", None)
     return module
+
+
+def quicken_hooks(module: LightningModule) -> None:
+    """Lightning notes each hook's name through `nn.Module.__setattr__`, which is a twelfth of a small model's step."""
+    kind = type(module)
+    has_registry = any("__init_subclass__" in vars(base) for base in kind.__mro__[:-1]) or type(kind) is not type
+    if has_registry or kind.__setattr__ is not nn.Module.__setattr__:
+        return
+
+    def set_attribute(self: LightningModule, name: str, value: Any) -> None:
+        (object if name == "_current_fx_name" else nn.Module).__setattr__(self, name, value)
+
+    module.__class__ = type(kind.__name__, (kind,), {"__setattr__": set_attribute, "__module__": kind.__module__})
 
 
 def end_fit_quietly(trainer: Trainer) -> NoReturn:

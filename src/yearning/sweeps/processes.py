@@ -1,6 +1,7 @@
 """Worker processes on this machine. A worker that dies fails only the job that it had."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -107,6 +108,7 @@ def _kill_all(workers: Sequence[_Worker]) -> None:
 def _serve(pipe: Any, load: Callable[[], Work], device: torch.device, threads: int, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    gc.freeze()  # collecting would walk, and so copy, every object that a fork shares
     torch.set_num_threads(threads)
     work: Work | None = None
 

@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from yearning._runtime.data.audit import Auditor
 from yearning._runtime.isolation import seed_generators
-from yearning._runtime.lightning_private import end_fit_quietly
+from yearning._runtime.lightning_private import end_fit_quietly, quicken_hooks
 from yearning._runtime.options import Options, Yardstick
 from yearning._runtime.refit.blueprint import Blueprint
 from yearning._runtime.refit.containment import contained, own_process_group, pass_for_another_rank
@@ -62,6 +62,7 @@ class Refit:
             skipped = ["configure_callbacks", "prepare_data"]  # the blueprint has what they gave
             if not self.validates:
                 settings, skipped = settings.changed(limit_val_batches=0), [*skipped, "log", "log_dict"]
+                quicken_hooks(module)
             vars(module).update(dict.fromkeys(skipped, lambda *_, **__: None))
             callbacks = [item for item in callbacks if self.is_monitored or not isinstance(item, Follower)]
             with own_process_group(settings.strategy) as strategy:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, cast
@@ -9,6 +10,7 @@ from typing import Any, cast
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.profilers import PassThroughProfiler
 
 from yearning._runtime import lightning_private as private
 from yearning._runtime.kinds import namespace_of
@@ -18,6 +20,13 @@ _COPIED = (
     *("gradient_clip_val", "gradient_clip_algorithm", "limit_train_batches", "limit_val_batches"),
     *("check_val_every_n_epoch", "reload_dataloaders_every_n_epochs"),
 )
+
+
+class _NoProfiler(PassThroughProfiler):
+    """Lightning's own idle profiler starts a generator for every hook."""
+
+    def profile(self, action_name: str) -> Any:
+        return nullcontext()
 
 
 @dataclass(frozen=True)
@@ -96,6 +105,7 @@ class Settings:
             **self._placement(),
             callbacks=callbacks,
             logger=DummyLogger() if self.has_logger else False,
+            profiler=_NoProfiler(),
             default_root_dir=scratch,
             num_sanity_val_steps=0,
             enable_checkpointing=False,
