@@ -16,7 +16,7 @@ from yearning.analysis.curves import network
 from yearning.analysis.curves.features import describe
 
 VIEWS_A_CURVE = 10
-POWER_LAWS_A_CURVE = 2
+SIMULATED_A_CURVE = 2  # of each kind
 HIDDEN, STEPS, BATCH = 32, 6_000, 1_024
 QUANTILES = torch.tensor([0.02, 0.5, 0.98])  # wider than 95%, since the band covers less on data sets that it never saw
 CREDIT = (
@@ -63,10 +63,27 @@ def simulated_examples(count, generator):
         yield -1, *example(sizes[:5], dev, train, sizes[4:], later, generator)
 
 
+def starved_examples(count, generator):
+    """Networks at equal epochs, which LCDB lacks: small sets get few steps, so the train error falls with dev's."""
+    sizes = 2.0 ** np.arange(-4, 3)
+    for _ in range(count):
+        asymptote, exponent = generator.uniform(0, 0.7), generator.uniform(0.1, 0.7)
+        unlearned = 10 ** generator.uniform(-3, 0) * sizes ** -generator.uniform(1, 2.5)
+        errors = asymptote + (1 - asymptote) * sizes**-exponent + unlearned
+        chance = errors[4] * 10 ** generator.uniform(0.6, 1.6)
+        gap = generator.uniform(0, 0.6) * (1 - asymptote) * sizes**-exponent + generator.uniform(0, 0.3) * asymptote
+        errors, train = (0.07 * chance * np.tanh(values / chance) for values in (errors, errors - gap))
+        noise = generator.lognormal(0, 10 ** generator.uniform(-2, -1.1), size=(2, 5, 3))
+        later = errors[4:] * generator.lognormal(0, [0, 0.04, 0.08])
+        dev, train = errors[:5, None] * noise[0], train[:5, None] * noise[1]
+        yield -1, *example(sizes[:5], dev, train, sizes[4:], later, generator)
+
+
 def examples(lcdb):
     """Columns: the data set, features, the unit, growth factors, and the errors there in units."""
     generator = np.random.default_rng(0)
-    rows = [*real_examples(lcdb, generator), *simulated_examples(POWER_LAWS_A_CURVE * len(lcdb["sizes"]), generator)]
+    count = SIMULATED_A_CURVE * len(lcdb["sizes"])
+    rows = [*real_examples(lcdb, generator), *simulated_examples(count, generator), *starved_examples(count, generator)]
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 

@@ -11,7 +11,7 @@ import yearning as yn
 SIZES = np.array([250, 500, 1_000, 2_000, 4_000])
 quick = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 any_curve = st.lists(
-    st.tuples(st.integers(1, 10**7), st.floats(0, 1)), min_size=3, max_size=9, unique_by=lambda p: p[0]
+    st.tuples(st.integers(1, 10**7), st.floats(0, 0.5)), min_size=3, max_size=9, unique_by=lambda p: p[0]
 )
 
 
@@ -76,7 +76,8 @@ def test_a_small_dev_set_widens_the_interval():
         ({"dev_errors": [0.3, np.nan, 0.1]}, "Leave out the runs that diverged"),
         ({"train_errors": [0.1]}, "`train_errors` must have"),
         ({"dev_errors": [30, 20, 10], "dev_size": 100}, "fractions, not percents"),
-        ({"at": 5}, "Give a size of 10 or more"),
+        ({"dev_errors": [0.7, 0.8, 0.85]}, "as accuracies do"),
+        ({"at": 5}, "Give one size, of 10 or more"),
         ({"at": float("inf")}, "Can't forecast"),
     ],
 )

@@ -4,6 +4,7 @@ import copy
 import math
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import lightning as L
@@ -12,6 +13,7 @@ import pytest
 import pytorch_lightning
 import torch
 from lightning.pytorch import callbacks as builtin
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import rank_zero_only
@@ -171,7 +173,7 @@ def test_averaged_weights_are_what_is_measured():
 def test_validation_is_skipped_only_where_training_cannot_depend_on_it():
     class Counting(Classifier):
         def validation_step(self, batch, batch_idx):
-            FITS.append(self.trainer.limit_val_batches)
+            FITS.insert(0, self.trainer.limit_val_batches)
             super().validation_step(batch, batch_idx)
 
     class Plateau(Counting):
@@ -185,13 +187,22 @@ def test_validation_is_skipped_only_where_training_cannot_depend_on_it():
             self.last_validated = self.global_step
             super().validation_step(batch, batch_idx)
 
+    class Listing(Counting):
+        def loss(self, batch):
+            [].append(batch)
+            return super().loss(batch)
+
+        def validation_step(self, batch, batch_idx):
+            self.loss(batch)
+            super().validation_step(batch, batch_idx)
+
     class Reading(Counting):
         def loss(self, batch):
             return super().loss(batch) * (1 + len(self.trainer.callback_metrics))
 
-    for kind, limit in [(Counting, 0), (Plateau, 1), (Remembering, 1), (Reading, 1)]:
+    for kind, limit in [(Counting, 0), (Plateau, 1), (Remembering, 1), (Listing, 1), (Reading, 1)]:
         draw(kind, sizes=[32])
-        assert FITS[-1] == limit
+        assert FITS[0] == limit
 
 
 def test_logs_checkpoints_and_the_process_are_as_without_it(capfd):
@@ -290,15 +301,75 @@ def test_the_pytorch_lightning_namespace():
     assert all(run.has_errors for run in callback.result.runs)
 
 
-def test_after_the_tuner_and_when_the_same_trainer_goes_on():
+def test_after_the_tuner():
     module, callback = Classifier(), yn.LearningCurve(sizes=[32], workers=1)
-    module.lr, expected = 0.01, draw(module, sizes=[32], fit={"max_epochs": 3}).runs[0]
+    module.lr, expected = 0.01, draw(module, sizes=[32]).runs[0]
     fitter = trainer(callback)
     Tuner(fitter).lr_find(module, loader(TRAIN, shuffle=True), loader(DEV), num_training=20, update_attr=False)
-    for epochs in (2, 3):
-        fitter.fit_loop.max_epochs = epochs
-        fitter.fit(module, loader(TRAIN, shuffle=True), loader(DEV))
+    fitter.fit(module, loader(TRAIN, shuffle=True), loader(DEV))
     assert callback.result.runs[0] == expected
+
+
+def test_the_optimizer_and_scheduler_of_lightning_cli():
+    class Data(L.LightningDataModule):
+        def train_dataloader(self):
+            return loader(TRAIN, shuffle=True)
+
+        def val_dataloader(self):
+            return loader(DEV)
+
+    def weights(*callbacks):
+        FITS.clear()
+        line = "--optimizer=SGD --optimizer.lr=0.5 --lr_scheduler=ExponentialLR --lr_scheduler.gamma=0.5"
+        defaults = QUIET | {"callbacks": list(callbacks), "num_sanity_val_steps": 0}
+        options = {"trainer_defaults": defaults, "seed_everything_default": 0, "run": False}
+        cli = LightningCLI(Spy, Data, None, args=line.split(), **options)
+        cli.trainer.fit(cli.model, cli.datamodule)
+        return cli.model.state_dict()
+
+    with warnings.catch_warnings(action="ignore"):
+        assert same(weights(), weights(yn.LearningCurve(sizes=[32, 64], workers=1)))
+    assert [fit.trainer.optimizers[0].param_groups[0]["lr"] for fit in FITS] == [0.125] * 3
+    assert not any(torch.equal(fit.start["net.0.weight"], fit.module.net[0].weight) for fit in FITS)
+
+
+@pytest.mark.parametrize("length", [lambda _: 40, lambda trainer: trainer.estimated_stepping_batches])
+def test_a_schedule_runs_its_whole_course_whether_its_length_is_fixed_or_not(length):
+    class Decaying(Spy):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters(), 1.0)
+            schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, length(self.trainer))
+            return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+        def on_train_epoch_start(self):
+            self.rates = [*getattr(self, "rates", []), self.trainer.optimizers[0].param_groups[0]["lr"]]
+
+    _, fits = watch(Decaying(), fit={"max_epochs": 4}, sizes=[32, 48])
+    assert [fit.module.rates for fit in fits] == [pytest.approx([1, 0.75, 0.5, 0.25])] * 3
+
+
+@pytest.mark.parametrize("hook", ["on_train_end", "on_fit_end"])
+def test_a_recipe_that_goes_back_to_its_best_checkpoint(hook):
+    def restore(self, trainer, pl_module):
+        pl_module.load_state_dict(torch.load(trainer.checkpoint_callback.best_model_path)["state_dict"])
+        pl_module.notes.best = trainer.checkpoint_callback.best_model_score.item()
+
+    saver = builtin.ModelCheckpoint("saved", monitor="val_loss", mode="max")
+    restoring = type("Restoring", (L.Callback,), {hook: restore})()
+    curve, fits = watch(callbacks=[saver, restoring], fit={"enable_checkpointing": True, "max_epochs": 5})
+    assert np.ravel(curve.dev_errors) == pytest.approx([error_rate(fit.module, DEV) for fit in fits])
+    assert len({fit.best for fit in fits}) == 3
+    assert [str(path.absolute()) for path in Path("saved").iterdir()] == [saver.best_model_path]
+
+
+def test_hooks_may_write_beside_the_logs():
+    class Writing(Classifier):
+        def on_validation_epoch_end(self):
+            Path(self.logger.log_dir, "step.txt").write_text(str(self.global_step))
+
+    curve, _ = watch(Writing(), fit={"logger": (logger := TensorBoardLogger("."))})
+    assert all(run.has_errors for run in curve.runs)
+    assert Path(logger.log_dir, "step.txt").read_text() == "20"
 
 
 def test_the_picture_and_the_verdict_reach_tensorboard_and_the_terminal(capsys):

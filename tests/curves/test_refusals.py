@@ -46,9 +46,49 @@ class Saving(Classifier):
         keep(self)
 
 
-class Restoring(L.Callback):
+class HalfGuarded(L.Callback):
     def on_train_end(self, trainer, pl_module):
-        pl_module.load_state_dict(torch.load(trainer.checkpoint_callback.best_model_path)["state_dict"])
+        if trainer.is_global_zero:
+            print("saving")
+        if trainer.global_rank == 0:
+            with Path("best.pt").open("w") as file:
+                file.write("done")
+
+
+class Keeper:
+    def __call__(self, module):
+        keep(module)
+
+
+class Delegating(L.Callback):
+    def __init__(self):
+        self.keeper = Keeper()
+
+    def on_train_end(self, trainer, pl_module):
+        self.keeper(pl_module)
+
+
+class Guarded(Delegating):
+    def on_train_end(self, trainer, pl_module):
+        if not trainer.is_global_zero:
+            return
+        self.keeper(pl_module)
+
+
+def with_outside_optimizer():
+    optimizer = torch.optim.SGD((module := Classifier()).parameters())
+    module.configure_optimizers = lambda: optimizer
+    return module
+
+
+class Slower(Classifier):
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 1e-4)
+
+
+def pretrained():
+    nn.init.normal_((module := Classifier()).net[0].weight, std=5)
+    return module
 
 
 class Holding(L.Callback):
@@ -83,12 +123,19 @@ CASES = {
     "closure over a layer": ({"module": Closing}, "still uses the original's layers"),
     "closure over a weight": ({"module": ClosingOverAWeight}, "still uses the original's layers"),
     "module that saves itself": ({"module": Saving}, r"Saving.keep uses `torch.save`.*is_global_zero"),
-    "callback that loads the best": ({"callbacks": [Restoring()]}, r"best_model_path.*`callbacks=\[...\]`"),
+    "write outside the guard": ({"callbacks": [HalfGuarded()]}, r"uses `open`.*`callbacks=\[...\]`"),
+    "write by a helper object": ({"callbacks": [Delegating()]}, "uses `torch.save`"),
+    "optimizer from outside": ({"module": with_outside_optimizer}, "built for another module's parameters"),
+    "factory with another rate": ({"options": {"model_factory": Slower}}, "main fit in the optimizers"),
+    "factory without the weights": (
+        {"module": pretrained, "options": {"model_factory": Classifier}},
+        "factory's net.0.weight is not the main fit's",
+    ),
     "callback that can't be copied": ({"callbacks": [Holding()]}, "Holding can't be copied"),
     "callback that wraps layers": ({"callbacks": [Wrapping()]}, "list `LearningCurve` before it"),
     "factory that fails": ({"options": {"model_factory": nn.Linear}}, r"`model_factory\(\)` failed"),
     "factory of no module": ({"options": {"model_factory": nn.ReLU}}, "returned a ReLU"),
-    "factory of another model": ({"options": {"model_factory": lambda: Classifier(nn.Linear(6, 3))}}, "is missing"),
+    "factory of another model": ({"options": {"model_factory": lambda: Classifier(nn.Linear(6, 3))}}, "must build the"),
     "overfit_batches": ({"fit": {"overfit_batches": 1}}, "validates on training data"),
     "GPUs that aren't there": ({"options": {"devices": [7]}}, "lists GPUs of this machine"),
     "Ray that isn't there": ({"options": {"backend": "ray"}}, r"call `ray.init` first"),
@@ -118,7 +165,8 @@ def test_the_callback_refuses_before_training(case, message):
     [
         (Locked, [], {"model_factory": Locked}),
         (Closing, [], {"model_factory": Closing}),
-        (Classifier, [Holding(), Wrapping()], {"callbacks": []}),
+        (Classifier, [Holding(), HalfGuarded()], {"callbacks": []}),
+        (Classifier, [Guarded()], {}),
     ],
 )
 def test_the_fixes_that_the_errors_name_work(module, others, options):
@@ -133,6 +181,26 @@ def test_a_module_that_was_trained_already():
     with pytest.raises(ValueError, match="trained already"):
         draw(module)
     assert draw(copy.deepcopy(module)).runs[0].has_errors
+
+
+def test_a_second_fit_of_the_same_module_even_with_a_fused_optimizer():
+    class Fused(Classifier):
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters(), fused=True)
+
+    (first := trainer(yn.LearningCurve(sizes=[32], workers=1))).fit(module := Fused(), loader(TRAIN), loader(DEV))
+    for fitter in (first, trainer(yn.LearningCurve())):
+        with pytest.raises(ValueError, match="trained already"):
+            fitter.fit(module, loader(TRAIN), loader(DEV))
+
+
+def test_an_error_in_the_trial_step_says_where_it_comes_from():
+    class Asking(Classifier):
+        def on_train_epoch_start(self):
+            self.trainer.progress_bar_callback.disable()
+
+    with pytest.raises(AttributeError, match="tried one step with a copy of the module"):
+        draw(Asking)
 
 
 def test_resuming_a_module_that_was_loaded_from_the_checkpoint():

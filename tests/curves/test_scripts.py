@@ -73,13 +73,13 @@ class Own(Classifier):
             start, stop = (int(address, 16) for address in mapping.addr.split("-"))
             if start <= tensor.data_ptr() + 4096 < stop:
                 own = mapping.private_dirty if mapping.path == "[anon]" else mapping.anonymous
-                pathlib.Path(f"{os.getpid()}.own").write_text(str(own))
+                pathlib.Path(f"{own}.{os.getpid()}.own").touch()
 
 curves = [draw(big, backend=backend, sizes=[32, 64], verbose=False) for backend in ("fork", "spawn")]
 print(curves[0] == curves[1], all(run.has_errors for run in curves[0].runs))
 """)
     assert lines == ["started", "True True"]
-    own_bytes = [int(path.read_text()) for path in Path.cwd().glob("*.own")]
+    own_bytes = [int(path.name.split(".")[0]) for path in Path.cwd().glob("*.own")]
     assert (len(own_bytes), max(own_bytes) < 100e6) == (4, True)
 
 

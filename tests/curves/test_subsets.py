@@ -91,7 +91,7 @@ def test_the_main_fit_is_always_a_size_and_equal_groups_count_once():
         ({"repeats": 5_000}, "25,000 fits. The most is 10,000"),
         ({"budget": "time"}, "'epochs' or 'steps'"),
         ({"classes": 60}, "too few for a learning curve"),
-        ({"groups": np.arange(200) // 100}, "few groups"),
+        ({"groups": np.arange(200) // 100}, "only 2 groups"),
     ],
 )
 def test_bad_plans(arguments, message):

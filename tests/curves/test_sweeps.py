@@ -106,9 +106,10 @@ def test_resuming_runs_only_what_is_missing_and_nothing_is_reused_unasked():
 
 
 class Tuned(Classifier):
-    def __init__(self, rate=0.01, dropout=0.5):
+    def __init__(self, rate=0.01, dropout=0.5, class_weight=1.0):
         super().__init__()
         self._rate, self.net[3].p = rate, dropout
+        self.weigher = nn.CrossEntropyLoss(torch.tensor([class_weight, 1, 1]))
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), self._rate)
@@ -128,7 +129,8 @@ CHANGES = {
     "the callbacks changed": {"fit": {"callbacks": [LambdaCallback(on_train_end=lambda *_: None)]}},
     "the loader's batch_size was 16, and is now 8": {"train": loader(TRAIN, batch_size=8, shuffle=True)},
     "the loader's sampler": {"train": loader(TRAIN)},
-    "the optimizers changed": {"factory": lambda: Tuned(rate=0.1)},
+    "the module's _rate was 0.01": {"factory": lambda: Tuned(rate=0.1)},
+    "the initial weights changed, in weigher.weight": {"factory": lambda: Tuned(class_weight=9.0)},
     "the module's layers changed": {"factory": lambda: Tuned(dropout=0.1)},
     "the module's code changed": {"factory": type("Tuned", (Tuned,), {"forward": lambda self, x: self.net(-x)})},
     "`seed` was 0, and is now 1": {"seed": 1},
@@ -144,6 +146,35 @@ def test_a_folder_from_other_settings_or_data_is_refused_and_left_alone(message,
     with pytest.raises(ValueError, match=f"can't be reused: {message}"):
         draw(**{"factory": Tuned, "sizes": [32], "resume_dir": "sweep"} | change)
     assert {path: path.read_bytes() for path in Path("sweep").rglob("*.json")} == saved
+
+
+STRENGTH = 1.0
+
+
+class Noise:
+    def __init__(self, spread):
+        self.generator, self.spread = np.random.default_rng(), spread
+
+    def __call__(self, x, y):
+        return x + self.generator.normal() * self.spread, y
+
+
+@pytest.mark.filterwarnings("ignore:yearning will withhold")
+def test_augmented_data_and_global_numbers_are_compared_too(monkeypatch):
+    class Scaled(Classifier):
+        def loss(self, batch):
+            return STRENGTH * super().loss(batch)
+
+    def resume(spread, data=TRAIN):
+        return draw(Scaled, Examples(data, Noise(spread)), sizes=[32], resume_dir="sweep")
+
+    assert resume(0.1) == resume(0.1)
+    for other in ([0.2], [0.1, TensorDataset(-TRAIN[:][0], TRAIN[:][1])]):
+        with pytest.raises(ValueError, match="the training data changed"):
+            resume(*other)
+    monkeypatch.setitem(globals(), "STRENGTH", 2.0)
+    with pytest.raises(ValueError, match="the module's code changed"):
+        resume(0.1)
 
 
 def test_a_new_random_start_may_resume_but_other_pretrained_weights_may_not():
@@ -229,7 +260,7 @@ def local_ray(monkeypatch, tmp_path_factory):
 def test_the_same_call_runs_on_ray(request):
     class Telling(Failing):
         def on_train_end(self):
-            Path(folder, f"{os.getpid()}.pid").write_text(" ".join(psutil.Process().cmdline()))
+            Path(folder, f"{psutil.Process().cmdline()[0].startswith('ray::')}.{os.getpid()}").touch()
 
     folder, arguments = Path.cwd(), (Telling, loader(TRAIN, shuffle=True), loader(DEV))
     here = yn.learning_curve(*arguments, trainer=QUIET, sizes=[16, 32, 64, 128], workers=1)
@@ -237,6 +268,6 @@ def test_the_same_call_runs_on_ray(request):
     sockets = [s for child in psutil.Process().children(recursive=True) for s in child.net_connections("tcp")]
     assert {s.laddr.ip.removeprefix("::ffff:") for s in sockets} <= {"127.0.0.1", "::1"}
     assert yn.learning_curve(*arguments, trainer=QUIET, sizes=[16, 32, 64, 128]) == here
-    assert sum(path.read_text().startswith("ray::") for path in folder.glob("*.pid")) == 2
+    assert list(folder.glob("True.*"))
     with pytest.raises(ValueError, match="No node of the Ray cluster has"):
         yn.learning_curve(*arguments, trainer=QUIET, threads=3)

@@ -48,13 +48,42 @@ def test_each_picture_gets_its_verdict_and_survives_storage(verdict):
     assert max(map(len, str(curve).splitlines())) <= 79
 
 
-@pytest.mark.parametrize("verdict", ["high_bias", "high_variance", "both", "train_longer", "plateau"])
+@pytest.mark.parametrize("verdict", ["high_bias", "high_variance", "train_longer", "plateau"])
 def test_the_shape_is_read_without_a_target_too(verdict):
     assert curve_of(runs_of(*PICTURES[verdict]), target=None).verdict == verdict
 
 
+def test_without_a_target_a_train_error_is_not_blamed_while_data_still_helps():
+    assert curve_of(runs_of(*PICTURES["both"]), target=None).verdict == "high_variance"
+
+
+def test_a_near_target_neither_makes_a_tiny_train_error_count_nor_a_steady_fall_a_plateau():
+    tiny = runs_of((0.05, 0.04, 0.025, 0.012, 0.005), (0.26, 0.21, 0.17, 0.14, 0.115))
+    steady = runs_of(MEMORISED, (0.4, 0.375, 0.35, 0.328, 0.307))
+    assert curve_of(tiny, 0.1).verdict == curve_of(steady, 0.29).verdict == "high_variance"
+
+
+def test_a_train_error_that_falls_slowly_all_the_way_is_no_floor():
+    runs = runs_of((0.2, 0.15, 0.125, 0.108, 0.11), (0.24, 0.19, 0.16, 0.145, 0.136))
+    assert curve_of(runs).verdict == "train_longer"
+
+
+def test_no_size_that_clearly_fell_short_is_said_to_be_enough():
+    curve = curve_of(runs_of(MEMORISED, (0.12, 0.118, 0.11, 0.1, 0.105), dev_size=3_000))
+    assert curve.examples_needed(0.09).low >= 16_000
+
+
+def test_no_curve_is_read_from_fits_that_did_not_learn_or_from_negative_errors():
+    idle = [replace(run, constant_answer_error=0.8) for run in runs_of(*[(0.8, 0.8, 0.8, 0.8, 0.05)] * 2)]
+    curve = curve_of(idle, 0.01)
+    assert (curve.verdict, "no better than a constant" in curve.notes[0]) == ("withheld", True)
+    curve = curve_of([replace(run, dev=yn.Estimate(-1.1, -1.2, -1)) for run in idle])
+    assert (curve.verdict, curve.dev[0].low, "negative" in curve.no_forecast) == ("withheld", pytest.approx(-1.2), True)
+
+
 def test_at_equal_steps_a_falling_train_error_is_not_for_want_of_steps():
-    assert curve_of(runs_of(*PICTURES["train_longer"]), budget="steps").verdict == "high_bias"
+    curve = curve_of(runs_of(*PICTURES["train_longer"]), budget="steps")
+    assert (curve.verdict, "At 16,000 steps the train error is too high" in str(curve)) == ("high_bias", True)
 
 
 def test_small_fits_that_were_starved_of_steps_are_noted_when_the_largest_was_not():

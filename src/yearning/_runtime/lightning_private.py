@@ -75,6 +75,12 @@ def quicken_hooks(module: LightningModule) -> None:
     module.__class__ = type(kind.__name__, (kind,), {"__setattr__": set_attribute, "__module__": kind.__module__})
 
 
+def forget_checkpoints(saver: Any) -> None:
+    """Make a `ModelCheckpoint` as new. It would otherwise delete an earlier fit's files as they are bettered."""
+    vars(saver).update(best_k_models={}, best_model_score=None, current_score=None, _last_global_step_saved=0)
+    vars(saver).update(best_model_path="", kth_best_model_path="", last_model_path="", _last_checkpoint_saved="")
+
+
 def end_fit_quietly(trainer: Trainer) -> NoReturn:
     """As the Tuner does: the fit is torn down, and no hook hears of its end or of an exception."""
     raise import_module(f"{namespace_of(trainer)}.utilities.exceptions")._TunerExitException

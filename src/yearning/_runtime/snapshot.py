@@ -33,12 +33,17 @@ class Snapshot:
     def __init__(self, *roots: object) -> None:
         self._undo: list[Callable[[], object]] = []
         self._seen: dict[int, object] = {}
+        self._seeders: list[Callable[[], object]] = []
         for root in roots:
             self._visit(root, _DEPTH)
 
     def restore(self) -> None:
         for undo in self._undo:
             undo()
+
+    def seed_generators(self) -> None:
+        for seed in self._seeders:
+            seed()
 
     def _visit(self, item: Any, depth: int) -> None:
         if isinstance(item, _ATOMS) or type(item) is TensorDataset or id(item) in self._seen:
@@ -106,10 +111,15 @@ class Snapshot:
         if isinstance(item, np.random.Generator):
             bits = item.bit_generator
             self._undo.append(functools.partial(setattr, bits, "state", bits.state))
+            self._seeders.append(lambda: setattr(bits, "state", type(bits)(0).state))
         elif isinstance(item, np.random.RandomState | torch.Generator):
             self._undo.append(functools.partial(item.set_state, item.get_state()))  # type: ignore[arg-type]
+            self._seeders.append(
+                functools.partial(item.manual_seed if isinstance(item, torch.Generator) else item.seed, 0)
+            )
         elif type(item) is random.Random:
             self._undo.append(functools.partial(item.setstate, item.getstate()))
+            self._seeders.append(functools.partial(item.seed, 0))
         else:
             return False
         return True

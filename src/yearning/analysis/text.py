@@ -14,7 +14,7 @@ def figure(value: float, *, is_rate: bool, sign: str = "") -> str:
         return str(value)
     if not is_rate:
         return f"{value:{sign}.3g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
-    decimals = 1 if abs(value) < 1e-9 else min(max(1, -math.floor(math.log10(abs(value) * 100)) + 1), 4)
+    decimals = 1 if abs(value) < 5e-7 else min(max(1, -math.floor(math.log10(abs(value) * 100)) + 1), 4)
     return f"{value + 0.0:{sign}.{decimals}%}"
 
 
@@ -41,8 +41,8 @@ def wrap(text: str, label: str = "") -> str:
     return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
 
 
-def advice(helps: str, wont_help: str) -> str:
-    return wrap(helps, "  Helps:       ") + "\n" + wrap(wont_help, "  Won't help:  ")
+def advice(helps: str, wont_help: str | None) -> str:
+    return wrap(helps, "  Helps:       ") + ("\n" + wrap(wont_help, "  Won't help:  ") if wont_help else "")
 
 
 def printable(name: object) -> str:

@@ -50,9 +50,8 @@ class Observer(Callback, ABC):
 
     # What a subclass provides.
 
-    @property
     @abstractmethod
-    def _client(self) -> Client:
+    def _new_client(self) -> Client:
         """What tells the runtime which splits to evaluate. Asked once, as each stage begins."""
 
     @abstractmethod
@@ -89,7 +88,7 @@ class Observer(Callback, ABC):
         if observers[0] is not self or stage == "predict":
             return
         earlier = self._runtime.catalog.loaders if hasattr(self, "_runtime") else None
-        clients = [observer._client for observer in observers]
+        clients = [observer._new_client() for observer in observers]
         runtime = Runtime(trainer, cast(Stage, getattr(stage, "value", stage)), clients, earlier)
         self._has_charts, self._next_save = stage != "fit", time.monotonic() + _SECONDS_BETWEEN_SAVES
         for observer in observers:

@@ -109,8 +109,7 @@ class ErrorDecomposition(Observer):
         self._receive()
         return list(self._history)
 
-    @property
-    def _client(self) -> Follower:
+    def _new_client(self) -> Follower:
         return self
 
     def extra_metrics(self) -> list[Metric]:

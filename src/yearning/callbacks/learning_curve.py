@@ -139,8 +139,7 @@ class LearningCurve(Observer):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_auditor": Auditor(), "_gauge": None, "_main": None, "_sweep": None}
 
-    @property
-    def _client(self) -> Gauge:
+    def _new_client(self) -> Gauge:
         self._auditor = Auditor()
         self._gauge = Gauge(
             self.options, self._yardstick, clean_train=self._clean_train, dev=self._dev, auditor=self._auditor
@@ -156,7 +155,7 @@ class LearningCurve(Observer):
         if self._runtime.stage == "fit":
             assert self._gauge
             self._gauge.runtime, self._result = self._runtime, None
-            self._main = MainFit(self._runtime, self._factory, self._request.seeds, self._callbacks, self._main)
+            self._main = MainFit(self._runtime, self, self._factory, self._request.seeds, self._callbacks)
 
     def _prepare(self) -> None:
         """Raise now for whatever would stop the sweep after the fit."""
@@ -179,7 +178,8 @@ class LearningCurve(Observer):
         self._sweep = sweep
 
     def _draw(self, trainer: Trainer) -> None:
-        sweep, gauge, self._sweep = self._sweep, self._gauge, None
+        sweep, gauge = self._sweep, self._gauge
+        self._sweep = self._main = None  # they hold a copy of the module
         assert sweep
         assert gauge
         try:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from yearning._runtime.ranks import Ranks
+from yearning._runtime.refit import signature
 from yearning._runtime.refit.refit import Refit, seed_of
 from yearning._runtime.refit.rehearsal import Rehearsal
-from yearning._runtime.refit.signature import are_same_start
 from yearning.analysis.curves.plan import Plan
 from yearning.analysis.curves.result import Curve
 from yearning.analysis.curves.rules import AUGMENTED, judge
@@ -84,12 +84,9 @@ class CurveSweep:
         start = self._rehearsal.start
 
         def difference(stored: Mapping[str, Any]) -> str | None:
-            for name, before in stored["settings"].items():
-                if (now := settings.get(name, "not set")) != before:
-                    is_plain = not (now.startswith("#") or before.startswith("#"))
-                    return f"{name} was {before}, and is now {now}" if is_plain else f"{name} changed"
-            is_same = are_same_start(stored.get("initial weights", start), start)
-            return None if is_same else "the initial weights changed, by more than a new random draw would"
+            tensor = signature.other_weights(stored.get("initial weights", start), start)
+            weights = tensor and f"the initial weights changed, in {tensor}, by more than a new random draw would"
+            return signature.difference(stored["settings"], settings) or weights
 
         self._store = store
         self._ranks.from_first(lambda: store.open({"settings": settings, "initial weights": start}, difference))

@@ -13,8 +13,8 @@ from torchmetrics import Metric
 from yearning._runtime.kinds import callbacks_of, is_kind, namespace_of
 from yearning._runtime.options import Options, Yardstick
 from yearning._runtime.ranks import Ranks
-from yearning._runtime.refit import inheritance
-from yearning._runtime.refit.blueprint import Copy, Factory, Rebuild, call_factory, refuse_trained
+from yearning._runtime.refit import freshness, inheritance
+from yearning._runtime.refit.blueprint import Copy, Factory, Rebuild, call_factory
 from yearning._runtime.refit.containment import contained
 from yearning._runtime.refit.feed import Feed, LoaderFactory
 from yearning._runtime.refit.refit import Refit
@@ -83,14 +83,14 @@ def learning_curve(
     is_module = isinstance(model_factory, torch.nn.Module)
     factory = cast(Factory, (lambda: model_factory) if is_module else model_factory)
     module = call_factory(factory, request.seeds[0])
-    refuse_trained(module)
+    freshness.refuse_trained(module)
     model = _model_trainer(trainer, module)
 
     own = module.configure_callbacks() or []
     callbacks: list[Any] = [*callbacks_of(model), *(own if isinstance(own, Sequence) else [own])]
     inheritance.refuse_tuners(callbacks)
     options = options.completed_by([item.options for item in callbacks if is_kind(item, "Observer")])
-    kept = inheritance.inherited(callbacks)
+    kept = inheritance.inherited(module, callbacks)
     blueprint = Copy(module, kept) if is_module else Rebuild(factory, request.seeds, module, kept)
     settings = Settings.of(model, is_single=True)
     feed = Feed([train], [dev], settings, Ranks(), loader_factory=loader_factory)

@@ -2,9 +2,10 @@
 
 import copy
 import itertools
-import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -19,8 +20,6 @@ from yearning._runtime.kinds import is_kind
 from yearning._runtime.lightning_private import as_uncompiled, without_compiling_wrapper
 
 Factory = Callable[[], LightningModule]
-
-_MOST_INITIAL_WRITES = 8
 
 
 class Blueprint(ABC):
@@ -103,17 +102,6 @@ def call_factory(factory: Factory, seed: int) -> LightningModule:
     return module
 
 
-def refuse_trained(module: nn.Module, *, steps: int = 0) -> None:
-    """As when a notebook's cell is run twice. Torch counts the writes to each tensor, and training makes many."""
-    writes = [item._version for item in weights_of(module, buffers=False).values() if item.requires_grad]
-    if steps or (writes and statistics.median_low(writes) > _MOST_INITIAL_WRITES):
-        raise ValueError(
-            "The module has been trained already, so the smaller fits would start from weights that may have seen "
-            "every example. Build a new module and a new Trainer. If it was trained on other data only, say so by "
-            "fitting `copy.deepcopy(module)`."
-        )
-
-
 def weights_of(module: nn.Module, *, buffers: bool = True) -> dict[str, Tensor]:
     """Those that exist so far."""
     tensors = itertools.chain(module.named_parameters(), module.named_buffers() if buffers else ())
@@ -139,6 +127,10 @@ def _copied(module: LightningModule, callbacks: Sequence[Any]) -> tuple[Lightnin
     memo = _shared([module, *callbacks])
     try:
         other = copy.deepcopy(module, memo)
+        for name, value in vars(other).items():
+            # LightningCLI hands a module its optimizer inside such a method, which `deepcopy` doesn't enter.
+            if isinstance(value, MethodType) and isinstance(value.__func__, partial):
+                vars(other)[name] = MethodType(copy.deepcopy(value.__func__, memo), value.__self__)
     except Exception as error:
         raise ValueError(
             f"{type(module).__name__} can't be copied for the smaller fits: {error!r}. Give `model_factory=`, "
@@ -161,10 +153,6 @@ def _deep(callbacks: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
                 f"The callback {type(callback).__name__} can't be copied for the smaller fits: {error!r}. "
                 "List the callbacks that they need as `callbacks=[...]`."
             ) from error
-        if is_kind(callback, "EarlyStopping"):  # it may have served an earlier fit
-            stopper = copies[-1]
-            stopper.wait_count = stopper.stopped_epoch = 0
-            stopper.best_score = torch.tensor(torch.inf if stopper.mode == "min" else -torch.inf)
     return copies
 
 

@@ -20,10 +20,12 @@ from yearning.analysis.arrays import Array
 from yearning.analysis.curves.runs import Run
 from yearning.analysis.decomposition.dev_sets import named_dev_sets
 from yearning.analysis.estimate import Estimate
+from yearning.analysis.intervals import count_units
 from yearning.analysis.measures import Measure
 from yearning.analysis.tasks import Task
 
 _GLANCE = 256
+_FEW_GROUPS = 10
 
 
 class Gauge:
@@ -63,6 +65,9 @@ class Gauge:
         name, dev = next(iter(devs.items()))
         self.splits = {"train": catalog.train(self._train, self._yardstick.sample), name: dev}
         self.notes = [f"Dev is the first of {len(devs)} dev sets, {name}. `dev=` chooses another."] * (len(devs) > 1)
+        groups = self.runtime.options[self].groups_of(name, dev)
+        if groups is not None and (count := count_units(len(dev), groups)) < _FEW_GROUPS:
+            self.notes.append(f"Dev has only {count} groups, so its intervals are wide. More groups narrow them.")
         self._objection_to_data = None
         if self._auditor:
             findings = self._auditor.audit(self.splits["train"], {name: dev}, catalog)

@@ -1,15 +1,17 @@
-"""What a refit takes over from the user's Trainer, what it can do without, and what would be unsafe to repeat."""
+"""Which of the user's callbacks a refit takes over, and what else it can do without."""
 
 import dis
-import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from torchmetrics import Metric
 
 from yearning._runtime.kinds import callbacks_of, is_kind
-from yearning._runtime.refit.code import is_library, mentions, own_methods
+from yearning._runtime.lightning_private import forget_checkpoints
+from yearning._runtime.refit.code import all_mentions, codes_of, is_library, mentions, reached
+from yearning._runtime.refit.writers import hooks_of_a_fit
 from yearning._runtime.runtime import Follower
 from yearning._runtime.scalars import monitors
 
@@ -23,20 +25,33 @@ _BLIND_TO_LOGS = (
     *("WeightAveraging", "StochasticWeightAveraging", "GradientAccumulationScheduler", "ModelPruning"),
     "BaseFinetuning",
 )
+_READING_CHECKPOINTS = {"checkpoint_callback", "checkpoint_callbacks", "best_model_path", "best_model_score"}
 _READING_LOGS = {"callback_metrics", "logged_metrics", "progress_bar_metrics", "should_stop"}
-_WRITERS = {"save_pretrained", "save_file", "save_model", "to_onnx", "to_torchscript", "best_model_path"}
-_GUARDS = {"is_global_zero"}
-_HOOKS_OF_A_FIT = ("on_", "training_step", "validation_step", "setup", "teardown", "optimizer_step")
-_HOOKS_OUTSIDE_A_FIT = ("on_test", "on_predict", "on_save_checkpoint", "on_load_checkpoint")
+_KEEPING_STATE = {"append", "extend", "add", "add_", "copy_", "setdefault", "step"}
+_STORING = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL")
 
 
-def inherited(callbacks: Iterable[Any]) -> list[Any]:
+def inherited(module: LightningModule, callbacks: Sequence[Any]) -> list[Any]:
     """Those that may change training. One of ours does so only through a scalar that something monitors."""
-    return [
-        item
-        for item in callbacks
-        if not is_kind(item, *_LEFT_BEHIND) and (isinstance(item, Follower) or not is_kind(item, "Observer"))
-    ]
+    reads_checkpoints = any(all_mentions(owner) & _READING_CHECKPOINTS for owner in (module, *callbacks))
+
+    def is_needed(callback: Any) -> bool:
+        if is_kind(callback, "ModelCheckpoint"):  # a recipe may go back to its best weights
+            return reads_checkpoints or "load_state_dict" in all_mentions(callback)
+        return isinstance(callback, Follower) or not is_kind(callback, "Observer", *_LEFT_BEHIND)
+
+    return list(filter(is_needed, callbacks))
+
+
+def start_afresh(callbacks: Iterable[Any], scratch: str) -> None:
+    """For copies of callbacks, which may have served an earlier fit."""
+    for number, callback in enumerate(callbacks):
+        if is_kind(callback, "EarlyStopping"):
+            callback.wait_count = callback.stopped_epoch = 0
+            callback.best_score = torch.tensor(torch.inf if callback.mode == "min" else -torch.inf)
+        elif is_kind(callback, "ModelCheckpoint"):
+            forget_checkpoints(callback)
+            callback.dirpath = f"{scratch}/checkpoints_{number}"
 
 
 def refuse_tuners(callbacks: Iterable[Any]) -> None:
@@ -47,70 +62,29 @@ def refuse_tuners(callbacks: Iterable[Any]) -> None:
         )
 
 
-def refuse_writers(module: LightningModule, callbacks: Iterable[Any]) -> None:
-    """A hook that saves the model would overwrite the user's file with a model trained on less."""
-    for owner in (module, *callbacks):
-        if found := next(_unguarded_writes(owner), None):
-            way_out = "" if owner is module else ", or leave it out of the refits with `callbacks=[...]`"
-            raise ValueError(
-                f"{type(owner).__name__}.{found[0]} uses `{found[1]}`, so the smaller fits could overwrite or load the "
-                f"main fit's files. Put that under `if trainer.is_global_zero:`, which is false for them{way_out}."
-            )
-
-
 def is_monitoring_us(trainer: Trainer) -> bool:
-    reads_logs = any(_mentioned(owner) & _READING_LOGS for owner in (trainer.lightning_module, *callbacks_of(trainer)))
+    reads_logs = any(all_mentions(item) & _READING_LOGS for item in (trainer.lightning_module, *callbacks_of(trainer)))
     return reads_logs or any(name.startswith("yearning") for name, _ in monitors(trainer))
 
 
 def needs_validation(trainer: Trainer) -> bool:
-    """False only if validating and logging surely can't affect training. They are half of a small model's time."""
+    """False only for plain steps with no hooks, whose training can't depend on validating or logging."""
     module = trainer.lightning_module
-    others = [item for item in callbacks_of(trainer) if not is_kind(item, "Observer", "_Attendant")]
-    methods = own_methods(module)
-    hooks = [name for name in methods if name.startswith("on_") and not name.startswith(_HOOKS_OUTSIDE_A_FIT)]
-    validation = dis.get_instructions(inspect.unwrap(methods.get("validation_step", lambda: None)))
+    others = [item for item in callbacks_of(trainer) if not type(item).__module__.startswith("yearning.")]
     return bool(
         any(not (is_kind(item, *_BLIND_TO_LOGS) and is_library(type(item))) for item in others)
         or monitors(trainer)
         or is_monitoring_us(trainer)
-        or any("batch_transfer" not in name for name in hooks)
-        or any(step.opname in ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL") for step in validation)
+        or any(name.startswith("on_") and "batch_transfer" not in name for name in hooks_of_a_fit(module))
+        or any(_keeps_state(function) for _, function in reached(module, ["validation_step"]))
         or any(map(_grows_until_logged, module.modules()))
     )
 
 
+def _keeps_state(function: Any) -> bool:
+    steps = (step for code in codes_of(function) for step in dis.get_instructions(code))
+    return bool(mentions(function) & _KEEPING_STATE) or any(step.opname in _STORING for step in steps)
+
+
 def _grows_until_logged(part: object) -> bool:
     return isinstance(part, Metric) and any(isinstance(state, list) for state in part.metric_state.values())
-
-
-def _mentioned(owner: object) -> set[str]:
-    return {name for method in own_methods(owner).values() for name in mentions(method)}
-
-
-def _unguarded_writes(owner: object) -> Iterator[tuple[str, str]]:
-    """(method, what it calls), for the hooks of a fit and the helpers that they reach."""
-    methods = own_methods(owner)
-    waiting = [name for name in methods if name.startswith(_HOOKS_OF_A_FIT)]
-    seen = {name for name in methods if name.startswith(_HOOKS_OUTSIDE_A_FIT)}
-    functions = {name: methods[name] for name in waiting}
-    while waiting:
-        if (name := waiting.pop()) in seen:
-            continue
-        seen.add(name)
-        function, names = functions[name], mentions(functions[name])
-        if names & _GUARDS or _is_for_rank_zero(function):
-            continue
-        yield from ((name, call) for call in sorted(names & _WRITERS))
-        if {"torch", "save"} <= names:
-            yield name, "torch.save"
-        scope = inspect.unwrap(function).__globals__
-        for called in names:
-            helper = methods.get(called, scope.get(called))
-            if inspect.isfunction(helper) and not is_library(helper):
-                functions.setdefault(called, helper)
-                waiting.append(called)
-
-
-def _is_for_rank_zero(function: Any) -> bool:
-    return "rank_zero_only" in function.__code__.co_qualname

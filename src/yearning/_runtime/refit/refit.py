@@ -1,6 +1,7 @@
 """One fit of a fresh copy of the module, on part of the training set."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -15,12 +16,13 @@ from yearning._runtime.refit.blueprint import Blueprint
 from yearning._runtime.refit.containment import contained, own_process_group, pass_for_another_rank
 from yearning._runtime.refit.feed import Feed, refuse_ignored_sampler
 from yearning._runtime.refit.gauge import Gauge
+from yearning._runtime.refit.inheritance import start_afresh
+from yearning._runtime.refit.schedules import stepwise
 from yearning._runtime.refit.settings import Settings
 from yearning._runtime.runtime import Follower, Runtime
 from yearning.analysis.arrays import Array
 
 Value = TypeVar("Value")
-Report = Callable[[float], None]  # takes the share of the fit that is done
 
 
 def seed_of(seed: int, repeat: int) -> int:
@@ -39,78 +41,97 @@ class Refit:
     clean_train: Any
     dev: Any
     equal_steps: bool
+    later_callbacks: int = 0  # how many of the callbacks end the main fit only after it is measured
     validates: bool = True  # False if nothing in training depends on validation or on what is logged
     is_monitored: bool = True  # False if nothing depends on the scalars of our other callbacks
+    fixed_schedules: tuple[int, ...] = ()  # the stepwise schedulers that must be hurried to keep up with the epochs
 
-    def fit(self, part: Array, seed: int, measure: Callable[[Gauge], Value], report: Report) -> Value:
-        """Train on the examples `part`, and return what `measure` makes of the result."""
-        return self._run(part, seed, _Attendant(self, part, seed, measure, report))
+    def fit(self, part: Array, seed: int, measure: Callable[[Gauge], Value], report: Callable[[float], None]) -> Value:
+        """Train on the examples `part`, and return what `measure` makes of it. `report` takes the share done."""
+        return self._run(_Attendant(self, seed, report), _Measurer(self, part, measure))
 
-    def rehearse(self, seed: int, inspect: Callable[[Gauge], Value], *, auditor: Auditor | None) -> Value:
+    def rehearse(
+        self,
+        part: Array,
+        seed: int,
+        inspect: Callable[[Gauge], Value],
+        at_the_start: Callable[[Trainer], None] = lambda _: None,
+        auditor: Auditor | None = None,
+    ) -> Value:
         """Take one step of a fit, so that whatever would fail does so now, and return what `inspect` finds."""
-        part = self.feed.indices
-        return self._run(part, seed, _Rehearser(self, part, seed, inspect, lambda _: None, auditor))
+        return self._run(_Attendant(self, seed, at_the_start=at_the_start), _Rehearser(self, part, inspect, auditor))
 
     def on(self, device: Any) -> "Refit":
         return replace(self, settings=replace(self.settings, device=device))
 
-    def _run(self, part: Array, seed: int, attendant: "_Attendant[Value]") -> Value:
-        with contained(self.settings.device) as scratch, self.feed.as_at_the_start():
+    def _run(self, attendant: "_Attendant", measurer: "_Measurer[Value]") -> Value:
+        seed, feed = attendant.seed, self.feed
+        with contained(self.settings.device) as scratch, feed.as_at_the_start():
             module, callbacks = self.blueprint.build(seed)
-            loader = attendant.loader = self.feed.loader(part, equal_steps=self.equal_steps, seed=seed, module=module)
-            settings = self.settings.scaled(self.feed.batches_of(loader), self.feed.batches)
+            start_afresh(callbacks, scratch)
+            callbacks.insert(len(callbacks) - self.later_callbacks, measurer)
+            callbacks = [item for item in callbacks if self.is_monitored or not isinstance(item, Follower)]
+            loader = feed.loader(measurer.part, equal_steps=self.equal_steps, seed=seed, module=module)
+            settings = self.settings.scaled(feed.batches_of(loader), feed.batches)
             skipped = ["configure_callbacks", "prepare_data"]  # the blueprint has what they gave
             if not self.validates:
                 settings, skipped = settings.changed(limit_val_batches=0), [*skipped, "log", "log_dict"]
                 quicken_hooks(module)
             vars(module).update(dict.fromkeys(skipped, lambda *_, **__: None))
-            callbacks = [item for item in callbacks if self.is_monitored or not isinstance(item, Follower)]
             with own_process_group(settings.strategy) as strategy:
                 trainer = replace(settings, strategy=strategy).trainer([attendant, *callbacks], scratch)
-                trainer.fit(module, datamodule=self.feed.connect(module, loader))
-        return attendant.finding
+                trainer.fit(module, datamodule=feed.connect(module, loader))
+            refuse_ignored_sampler(loader)
+        return measurer.finding
 
 
-class _Attendant(Callback, Generic[Value]):
-    """The first callback of a refit: it seeds it, reports on it and has it measured."""
+@dataclass(eq=False)
+class _Attendant(Callback):
+    """The first callback of a refit: it seeds it, keeps its schedules up and reports on it."""
 
-    finding: Value
-    loader: Any
-
-    def __init__(
-        self,
-        refit: Refit,
-        part: Array,
-        seed: int,
-        measure: Callable[[Gauge], Value],
-        report: Report,
-        auditor: Auditor | None = None,
-    ) -> None:
-        self._refit, self._part, self._seed = refit, part, seed
-        self._measure, self._report, self._auditor = measure, report, auditor
+    refit: Refit
+    seed: int
+    report: Callable[[float], None] = lambda _: None
+    at_the_start: Callable[[Trainer], None] = lambda _: None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         pass_for_another_rank()
-        seed_generators(self._seed, trainer.strategy.root_device)
-        self._refit.blueprint.seed_building(self._seed)
+        seed_generators(self.seed, trainer.strategy.root_device)
+        self.refit.blueprint.seed_building(self.seed)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        seed_generators(seed_of(self._seed, trainer.global_rank), trainer.strategy.root_device)
+        self.at_the_start(trainer)
+        seed_generators(seed_of(self.seed, trainer.global_rank), trainer.strategy.root_device)
+        self._hurried = [stepwise(trainer)[place] for place in self.refit.fixed_schedules]
+        self._extra_steps = 0
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        if self._hurried:
+            steps, full = map(self.refit.settings.steps, (int(trainer.num_training_batches), self.refit.feed.batches))
+            due = trainer.global_step * full // steps - trainer.global_step
+            for scheduler in self._hurried * (due - self._extra_steps):
+                with suppress(ValueError):  # OneCycleLR refuses to pass its last step, which rounding may ask for
+                    scheduler.step()
+            self._extra_steps = due
         epochs = trainer.current_epoch + (batch_idx + 1) / trainer.num_training_batches
-        self._report(max(epochs / (trainer.max_epochs or -1), trainer.global_step / trainer.max_steps, 0))
+        self.report(max(epochs / (trainer.max_epochs or -1), trainer.global_step / trainer.max_steps, 0))
+
+
+class _Measurer(Callback, Generic[Value]):
+    finding: Value
+
+    def __init__(
+        self, refit: Refit, part: Array, measure: Callable[[Gauge], Value], auditor: Auditor | None = None
+    ) -> None:
+        self._refit, self.part, self._measure, self._auditor = refit, part, measure, auditor
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._conclude(trainer)
-
-    def _conclude(self, trainer: Trainer) -> None:
         refit = self._refit
         clean, part = refit.clean_train, None
         if refit.feed.loader_factory:  # its loader may number the examples in its own way
-            clean, part = refit.feed.train if clean is None else clean, self._part
+            clean, part = refit.feed.train if clean is None else clean, self.part
         gauge = Gauge(
             refit.options, refit.yardstick, clean_train=clean, dev=refit.dev, part=part, auditor=self._auditor
         )
@@ -121,10 +142,9 @@ class _Attendant(Callback, Generic[Value]):
             gauge.runtime.catalog.clear()
 
 
-class _Rehearser(_Attendant[Value]):
+class _Rehearser(_Measurer[Value]):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        refuse_ignored_sampler(self.loader)
-        self._conclude(trainer)
+        self.on_fit_end(trainer, pl_module)
         end_fit_quietly(trainer)

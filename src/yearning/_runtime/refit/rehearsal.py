@@ -1,27 +1,29 @@
 """Everything that is learned, and checked, by taking one step with a copy before any long fit."""
 
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lightning.pytorch import Trainer
 from torch import nn
 
 from yearning._runtime.data.audit import Auditor
-from yearning._runtime.refit import inheritance
-from yearning._runtime.refit.blueprint import Rebuild, weights_of
+from yearning._runtime.refit import inheritance, schedules, signature
+from yearning._runtime.refit.blueprint import weights_of
 from yearning._runtime.refit.census import Census, take_census
 from yearning._runtime.refit.containment import contained, guarded
 from yearning._runtime.refit.gauge import Gauge
 from yearning._runtime.refit.refit import Refit
-from yearning._runtime.refit.signature import code_of, module_settings, setting, sketch
-from yearning._runtime.runtime import Follower
+from yearning._runtime.refit.signature import Signature
+from yearning._runtime.refit.writers import refuse_writers
 from yearning.analysis.measures import Measure
-
-_SAMPLER_SETTINGS = ("shuffle", "replacement", "weights")
 
 
 @dataclass(frozen=True, eq=False)
 class Rehearsal:
-    refit: Refit  # without whatever proved needless
+    refit: Refit  # adjusted to what was found
     census: Census
     measure: Measure
     objection: str | None
@@ -29,7 +31,7 @@ class Rehearsal:
     augmented: tuple[str, ...]
     shapes: dict[str, tuple[int, ...]]  # of the weights
     weight_bytes: int
-    settings: dict[str, str]  # by the names that a refusal gives them
+    settings: Signature
     start: dict[str, Any]  # a sketch of the initial weights
 
 
@@ -37,14 +39,20 @@ def rehearse(refit: Refit, seed: int, *, original: nn.Module, audit: bool) -> Re
     """`original` is the user's own module, which the copy must leave alone."""
     with contained(refit.settings.device):
         module, callbacks = refit.blueprint.build(seed)
-        inheritance.refuse_writers(module, callbacks)
-        settings, start = _recipe(refit, module, callbacks), sketch(module)
+        refuse_writers(module, callbacks)
+        settings, start = signature.of_recipe(refit, callbacks) | signature.of_module(module), signature.sketch(module)
         del module, callbacks
+    indices, courses = refit.feed.indices, []
+
+    def at_the_start(trainer: Trainer) -> None:
+        _refuse_foreign_optimizers(trainer)
+        settings.update(signature.of_optimization(trainer))
 
     def inspect(gauge: Gauge) -> Rehearsal:
-        trainer, feed = gauge.runtime.trainer, refit.feed
-        census = take_census(gauge.glance(), feed.indices, refit.options.groups)
+        trainer = gauge.runtime.trainer
+        census = take_census(gauge.glance(), indices, refit.options.groups)
         weights = weights_of(trainer.lightning_module)
+        courses.extend(schedules.simulate(trainer))
         is_monitored = inheritance.is_monitoring_us(trainer)
         return Rehearsal(
             replace(refit, validates=inheritance.needs_validation(trainer), is_monitored=is_monitored),
@@ -55,52 +63,37 @@ def rehearse(refit: Refit, seed: int, *, original: nn.Module, audit: bool) -> Re
             gauge.augmented,
             {name: tuple(tensor.shape) for name, tensor in weights.items()},
             sum(tensor.nbytes for tensor in weights.values()),
-            _data(refit, gauge, census) | settings | _optimizers(trainer),
+            signature.of_data(refit, gauge, census) | settings,
             start,
         )
 
-    with guarded(original):
-        return refit.rehearse(seed, inspect, auditor=Auditor() if audit else None)
+    with guarded(original), _blamed_on_the_copy():
+        found = refit.rehearse(indices, seed, inspect, at_the_start, auditor=Auditor() if audit else None)
+        if not courses or refit.equal_steps or len(indices) < 2 * max(refit.feed.full_batch, 2):
+            return found
+        on_half = refit.rehearse(indices[::2], seed, lambda gauge: schedules.simulate(gauge.runtime.trainer))
+    return replace(found, refit=replace(found.refit, fixed_schedules=schedules.fixed(courses, on_half)))
 
 
-def _recipe(refit: Refit, module: nn.Module, callbacks: list[Any]) -> dict[str, str]:
-    loader, settings = refit.feed.train, refit.settings
-    sampler = [type(loader.sampler), *(getattr(loader.sampler, name, None) for name in _SAMPLER_SETTINGS)]
-    values = {
-        **{f"the Trainer's {name}": value for name, value in settings.arguments.items()},
-        "the Trainer's precision": settings.precision.precision,
-        "the number of ranks": settings.strategy.world_size if settings.strategy else 1,
-        "the callbacks": [setting(item) for item in callbacks if not isinstance(item, Follower)],
-        "the loader's batch_size": loader.batch_size,
-        "the loader's drop_last": loader.drop_last,
-        "the loader's sampler": [*sampler, len(loader)],
-        "the loader's collate_fn": loader.collate_fn,
-        "`loader_factory`": refit.feed.loader_factory,
-        "the DataModule's code": None if refit.feed.datamodule is None else code_of(refit.feed.datamodule),
-        "`budget`": "steps" if refit.equal_steps else "epochs",
-        "`model_factory`": isinstance(refit.blueprint, Rebuild),
-        **{f"`{name}`": value for name, value in vars(refit.options).items()},
-        **{f"`{name}`": value for name, value in vars(refit.yardstick).items()},
-    }
-    return {name: setting(value) for name, value in values.items()} | module_settings(module)
+def _refuse_foreign_optimizers(trainer: Trainer) -> None:
+    own = set(trainer.lightning_module.parameters())
+    held = {item for optimizer in trainer.optimizers for group in optimizer.param_groups for item in group["params"]}
+    if held and not held & own:
+        raise ValueError(
+            "`configure_optimizers` returns an optimizer that was built for another module's parameters, so the "
+            "smaller fits would not train. Build it there, from `self.parameters()`."
+        )
 
 
-def _data(refit: Refit, gauge: Gauge, census: Census) -> dict[str, str]:
-    train, dev = (None if split.is_random else split.fingerprint for split in gauge.splits.values())
-    dataset, pool = refit.feed.dataset, census.pool
-    while hasattr(dataset, "dataset"):
-        dataset = dataset.dataset
-    return {
-        "the training data": setting([pool.indices, pool.labels, pool.groups, census.content, train]),
-        "the training set's transform": setting(getattr(dataset, "transform", None)),
-        "the dev data": setting([dev]),
-    }
-
-
-def _optimizers(trainer: Any) -> dict[str, str]:
-    groups = [
-        [type(optimizer), {name: value for name, value in group.items() if name != "params"}]
-        for optimizer in trainer.optimizers
-        for group in optimizer.param_groups
-    ]
-    return {"the optimizers": setting(groups), "the schedulers": setting(trainer.lr_scheduler_configs)}
+@contextmanager
+def _blamed_on_the_copy() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("yearning."):
+            error.add_note(
+                "This was raised while yearning tried one step with a copy of the module, as the learning curve's fits "
+                "will run it: with no real logger or progress bar, and `trainer.is_global_zero` false."
+            )
+        raise

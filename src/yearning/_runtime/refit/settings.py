@@ -1,10 +1,10 @@
 """The user's Trainer arguments, and a Trainer that follows them but saves and reports nothing."""
 
 import copy
-import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -13,13 +13,27 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.profilers import PassThroughProfiler
 
 from yearning._runtime import lightning_private as private
-from yearning._runtime.kinds import namespace_of
+from yearning._runtime.kinds import is_kind, namespace_of
 
 _COPIED = (
     *("max_epochs", "min_epochs", "max_steps", "min_steps", "accumulate_grad_batches"),
     *("gradient_clip_val", "gradient_clip_algorithm", "limit_train_batches", "limit_val_batches"),
     *("check_val_every_n_epoch", "reload_dataloaders_every_n_epochs"),
 )
+
+
+class _NoLogger(DummyLogger):
+    """Hooks that write beside the logs get a folder to do it in."""
+
+    def __init__(self, scratch: str) -> None:
+        super().__init__()
+        self._scratch = scratch
+
+    @property
+    def save_dir(self) -> str:
+        return self._scratch
+
+    log_dir = root_dir = save_dir
 
 
 class _NoProfiler(PassThroughProfiler):
@@ -76,10 +90,12 @@ class Settings:
         limit = self.arguments["limit_train_batches"]
         return min(available, limit if isinstance(limit, int) else int(available * limit))
 
+    def steps(self, batches: int) -> int:
+        return int(-(-batches // self.arguments["accumulate_grad_batches"]))
+
     def scaled(self, batches: int, full: int) -> "Settings":
         """For epochs of `batches` batches instead of `full`: what counts steps must cover as many epochs."""
-        arguments, accumulation = self.arguments, self.arguments["accumulate_grad_batches"]
-        steps, all_steps = math.ceil(batches / accumulation), math.ceil(full / accumulation)
+        arguments, steps, all_steps = self.arguments, self.steps(batches), self.steps(full)
         changes: dict[str, Any] = {"limit_train_batches": batches}
         for name in ("max_steps", "min_steps"):
             if (arguments[name] or 0) > 0:
@@ -99,16 +115,22 @@ class Settings:
 
     def trainer(self, callbacks: list[Any], scratch: str) -> Trainer:
         lightning = import_module(self.namespace)
-        silent = {"is_global_zero": False, "save_checkpoint": lambda *_, **__: None}
+        savers = [item for item in callbacks if is_kind(item, "ModelCheckpoint")]
+
+        def save_checkpoint(trainer: Trainer, filepath: Any, *args: Any, **kwargs: Any) -> None:
+            if any(Path(filepath).is_relative_to(saver.dirpath) for saver in savers):
+                lightning.Trainer.save_checkpoint(trainer, filepath, *args, **kwargs)
+
+        silent = {"is_global_zero": False, "save_checkpoint": save_checkpoint}
         trainer = type("Trainer", (lightning.Trainer,), silent)(
             **self.arguments,
             **self._placement(),
             callbacks=callbacks,
-            logger=DummyLogger() if self.has_logger else False,
+            logger=_NoLogger(scratch) if self.has_logger else False,
             profiler=_NoProfiler(),
             default_root_dir=scratch,
             num_sanity_val_steps=0,
-            enable_checkpointing=False,
+            enable_checkpointing=bool(savers),
             enable_progress_bar=False,
             enable_model_summary=False,
             enable_autolog_hparams=False,

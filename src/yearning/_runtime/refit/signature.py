@@ -1,47 +1,100 @@
 """What decides the outcome of a refit, as plain data, so that saved fits are reused only for the same."""
 
-import dataclasses
-import enum
-import functools
-import inspect
 from collections.abc import Mapping
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from xxhash import xxh3_64_hexdigest
+from lightning.pytorch import Trainer
+from torch import nn
 
-from yearning._runtime.data.batches import digest
+from yearning._runtime.data.fetcher import Fetcher
+from yearning._runtime.data.recipe import Recipe
 from yearning._runtime.kinds import is_kind
-from yearning._runtime.refit.blueprint import weights_of
-from yearning._runtime.refit.code import code_hash, is_library, own_methods
+from yearning._runtime.refit.blueprint import Rebuild, weights_of
+from yearning._runtime.refit.census import Census
+from yearning._runtime.refit.description import attributes, code_of, setting
+from yearning._runtime.refit.gauge import Gauge
+from yearning._runtime.refit.refit import Refit
+from yearning._runtime.runtime import Follower
+from yearning._runtime.snapshot import Snapshot
 from yearning.analysis.arrays import to_numpy
 
-_DEPTH = 4
-_LONGEST_SHOWN = 60
+Signature = dict[str, str]  # by the names that a refusal gives them
+
+_SAMPLER_SETTINGS = ("shuffle", "replacement", "weights")
 _SAMPLED_WEIGHTS = 32
-_NOT_SETTINGS = ("training", "trainer", "log", "log_dict", "verbose")
-_ATOMS = (str, bytes, int, float, type(None), PurePath, enum.Enum, torch.dtype, np.generic)
+_SAMPLED_EXAMPLES = 128
 
 
-def setting(item: Any) -> str:
-    """A short, plain value as it is; anything else as a hash."""
-    text = repr(_described(item, _DEPTH))
-    return text if isinstance(item, _ATOMS) and len(text) <= _LONGEST_SHOWN else f"#{xxh3_64_hexdigest(text.encode())}"
+def of_recipe(refit: Refit, callbacks: list[Any]) -> Signature:
+    loader, settings, datamodule = refit.feed.train, refit.settings, refit.feed.datamodule
+    sampler = [type(loader.sampler), *(getattr(loader.sampler, name, None) for name in _SAMPLER_SETTINGS)]
+    steering = [item for item in callbacks if not (isinstance(item, Follower) or is_kind(item, "ModelCheckpoint"))]
+    values = {
+        **{f"the Trainer's {name}": value for name, value in settings.arguments.items()},
+        "the Trainer's precision": settings.precision.precision,
+        "the number of ranks": settings.strategy.world_size if settings.strategy else 1,
+        "the callbacks": list(map(setting, steering)),
+        "the loader's batch_size": loader.batch_size,
+        "the loader's drop_last": loader.drop_last,
+        "the loader's sampler": [*sampler, len(loader)],
+        "the loader's collate_fn": loader.collate_fn,
+        "`loader_factory`": refit.feed.loader_factory,
+        "`budget`": "steps" if refit.equal_steps else "epochs",
+        "`model_factory`": isinstance(refit.blueprint, Rebuild),
+        **{f"`{name}`": value for name, value in (vars(refit.options) | vars(refit.yardstick)).items()},
+        "the DataModule's code": datamodule and code_of(datamodule),
+    }
+    if datamodule is not None:  # its paths and lists show in the data
+        held = attributes(datamodule) | dict(datamodule.hparams)
+        kept = (int, float, nn.Module)
+        values |= {f"the DataModule's {name}": value for name, value in held.items() if isinstance(value, kept)}
+    return {name: setting(value) for name, value in values.items()}
 
 
-def module_settings(module: nn.Module) -> dict[str, str]:
-    layers = [(name, type(part).__name__, _attributes(part)) for name, part in module.named_modules() if name]
+def of_module(module: nn.Module) -> Signature:
+    layers = [(name, type(part).__name__, attributes(part)) for name, part in module.named_modules() if name]
     kinds = {type(part): part for part in module.modules()}
     return {
         "the module's layers": setting([setting(layer) for layer in layers]),
         "the module's code": setting([setting(code_of(part)) for part in kinds.values()]),
-        "the frozen weights": setting([name for name, item in module.named_parameters() if not item.requires_grad]),
-        **{f"the module's {name}": setting(value) for name, value in _attributes(module).items()},
+        **{f"the module's {name}": setting(value) for name, value in attributes(module).items()},
         **{f"hparams.{name}": setting(value) for name, value in getattr(module, "hparams", {}).items()},
     }
+
+
+def of_optimization(trainer: Trainer) -> Signature:
+    """Take it when training starts."""
+    groups = [
+        [type(optimizer), len(group["params"]), {name: value for name, value in group.items() if name != "params"}]
+        for optimizer in trainer.optimizers
+        for group in optimizer.param_groups
+    ]
+    frozen = [name for name, item in trainer.lightning_module.named_parameters() if not item.requires_grad]
+    schedulers = [setting([config.interval, config.scheduler]) for config in trainer.lr_scheduler_configs]
+    return {
+        "the optimizers": setting(groups),
+        "the schedulers": setting(schedulers),
+        "the frozen weights": setting(frozen),
+    }
+
+
+def of_data(refit: Refit, gauge: Gauge, census: Census) -> Signature:
+    train, dev = (None if split.is_random else split.fingerprint for split in gauge.splits.values())
+    pool = census.pool
+    return {
+        "the training data": setting([pool.indices, pool.labels, pool.groups, census.content, train, _seeded(refit)]),
+        "the dev data": setting([dev]),
+    }
+
+
+def difference(before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    """The first entry of `before` that differs, in words."""
+    for name, earlier in before.items():
+        if (later := now.get(name, "not set")) != earlier:
+            is_plain = not (later.startswith("#") or earlier.startswith("#"))
+            return f"{name} was {earlier}, and is now {later}" if is_plain else f"{name} changed"
+    return None
 
 
 def sketch(module: nn.Module) -> dict[str, Any]:
@@ -51,59 +104,45 @@ def sketch(module: nn.Module) -> dict[str, Any]:
         if tensor.is_floating_point() and tensor.numel():
             values = tensor.detach().flatten().float().nan_to_num(0, 0, 0)
             sample = to_numpy(values[:: max(len(values) // _SAMPLED_WEIGHTS, 1)][:_SAMPLED_WEIGHTS])
-            spread = values.std(correction=0).item()
-            sketches[name] = {"count": len(values), "spread": spread, "sample": sample.tolist()}
+            sketches[name] = {
+                "count": len(values),
+                "is_parameter": isinstance(tensor, nn.Parameter),
+                "spread": values.std(correction=0).item(),
+                "sample": sample.tolist(),
+            }
     return sketches
 
 
-def are_same_start(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Whether two sketches are equal, or differ as two random initialisations do: alike in spread, and unrelated."""
-    if first.keys() != second.keys():
-        return False
-    products = []
-    for ours, theirs in ((first[name], second[name]) for name in first):
-        if ours["sample"] == theirs["sample"] or ours["count"] < _SAMPLED_WEIGHTS:
+def other_weights(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """A tensor that shows two sketches to differ by more than two random initialisations do, or None.
+
+    Those are alike in spread, and unrelated.
+    """
+    if unmatched := first.keys() ^ second.keys():
+        return min(unmatched)
+    likeness = {}
+    for name, ours in first.items():
+        theirs, is_small = second[name], ours["count"] < _SAMPLED_WEIGHTS
+        if ours["sample"] == theirs["sample"] or (is_small and ours["is_parameter"]):
             continue
         spreads = np.array([ours["spread"], theirs["spread"]])
-        if not spreads.all() or np.ptp(np.log(spreads)) > 6 / np.sqrt(ours["count"]):
-            return False
-        products.append(np.nan_to_num(np.corrcoef(ours["sample"], theirs["sample"])[0, 1]))
-    return not products or bool(np.mean(products) < 0.8)
+        is_unlike = not spreads.all() or np.ptp(np.log(spreads)) > 6 / np.sqrt(ours["count"])
+        if is_small or is_unlike or ours["count"] != theirs["count"]:
+            return name
+        with np.errstate(invalid="ignore"):
+            likeness[name] = np.nan_to_num(np.corrcoef(ours["sample"], theirs["sample"])[0, 1])
+    return next(iter(likeness)) if likeness and np.mean(list(likeness.values())) > 0.8 else None
 
 
-def _attributes(item: object) -> dict[str, Any]:
-    public = {name: value for name, value in vars(item).items() if not name.startswith("_")}
-    return {name: value for name, value in public.items() if name not in _NOT_SETTINGS}
+def _seeded(refit: Refit) -> Any:
+    """Hashes of some examples as they are trained on, augmentation included, if a seed makes that repeatable."""
+    feed = refit.feed
+    fetcher = Fetcher(feed.dataset, feed.indices, Recipe.of(feed.train))
 
+    def read() -> Any:
+        with fetcher.undisturbed():
+            Snapshot(feed.dataset).seed_generators()
+            fetcher.find_where_it_can_be_read()
+            return fetcher.hashes(fetcher.spread(_SAMPLED_EXAMPLES))
 
-def code_of(item: object) -> list[Any]:
-    return [type(item).__name__, *(code_hash(method) for method in own_methods(item).values())]
-
-
-def _described(item: Any, depth: int) -> Any:
-    if isinstance(item, _ATOMS):
-        return item
-    if isinstance(item, Tensor | np.ndarray):
-        return tuple(item.shape), None if isinstance(item, np.memmap) else digest(item)
-    if inspect.isclass(item) or inspect.isbuiltin(item):
-        return item.__name__
-    if not depth or is_kind(item, "Dataset", "DataLoader", "LightningDataModule", "LightningModule", "Trainer"):
-        return type(item).__name__
-    if inspect.ismethod(item) or inspect.isfunction(item):
-        function = getattr(item, "__func__", item)
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        held = [value for value in (*cells, *(function.__defaults__ or ())) if isinstance(value, _ATOMS)]
-        return function.__name__ if is_library(function) else (code_hash(function), held)
-    if isinstance(item, functools.partial):
-        return _described([item.func, item.args, item.keywords], depth)
-    if isinstance(item, Mapping):
-        return {str(key): _described(value, depth - 1) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_described(value, depth - 1) for value in item]
-    if isinstance(item, set | frozenset):
-        return sorted(repr(_described(value, depth - 1)) for value in item)
-    if dataclasses.is_dataclass(item):
-        return _described({field.name: getattr(item, field.name) for field in dataclasses.fields(item)}, depth)
-    if hasattr(item, "__dict__") and not is_kind(item, "Logger", "Random"):
-        return code_of(item), _described(_attributes(item), depth)
-    return type(item).__name__
+    return first if np.array_equal(first := read(), read()) else None

@@ -38,7 +38,10 @@ def forecast(
     """
     sizes, dev, train = _checked(sizes, dev_errors, train_errors)
     is_rate = max(errors.max() for errors in dev) <= 1
-    measured = [Estimate(float(errors.mean())) for errors in dev]
+    means = [errors.mean() for errors in dev]
+    if is_rate and means[0] > 0.5 and (np.diff(means) > 0).all():
+        raise ValueError("`dev_errors` are above one half and rise with size, as accuracies do. Give 1 minus them.")
+    measured = [Estimate(float(mean)) for mean in means]
     if dev_size is not None:
         if not isinstance(dev_size, Integral) or dev_size < 1:
             raise ValueError(f"`dev_size` is {dev_size!r}. Give the number of dev examples.")
@@ -80,7 +83,7 @@ class Forecast:
 
     def at(self, size: float) -> Estimate:
         if isinstance(size, bool) or not isinstance(size, Real) or not self._sizes[0] <= size < math.inf:
-            raise ValueError(f"Can't forecast for {size!r} examples. Give a size of {self._sizes[0]:,g} or more.")
+            raise ValueError(f"Can't forecast for {size!r} examples. Give one size, of {self._sizes[0]:,g} or more.")
         low, value, high = self.along(np.array([size], float))[0].tolist()
         return Estimate(value, low, high)
 

@@ -54,10 +54,13 @@ class Plan:
             counts = [_count(size, len(pool), floor, reason) for size in self.sizes] + [len(pool)] * with_all
         counts = self._distinct(sorted(set(counts)), pool)
         if self.sizes is None and len(counts) < FEWEST_SIZES:
-            why = f"the {floor:,} that {reason}" if len(pool) < 4 * floor else "one of their few groups"
+            problem, fix = f"a quarter of them is less than the {floor:,} that {reason}", "Give more examples"
+            if pool.groups is not None and len(pool) >= 4 * floor:
+                problem = f"they come in only {len(np.unique(pool.groups))} groups, which subsets keep whole"
+                fix = "Give more groups, split them with `groups={'train': range(len(dataset))}`"
             raise ValueError(
-                f"{len(pool):,} training examples are too few for a learning curve: a quarter of them is less than "
-                f"{why}. Give more examples, or choose `sizes=`."
+                f"{len(pool):,} training examples are too few for a learning curve: {problem}. "
+                f"{fix}, or choose `sizes=`."
             )
         return counts
 

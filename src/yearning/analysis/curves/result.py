@@ -78,7 +78,8 @@ class Curve:
         # More examples only raise the train error, and the dev error stays above that.
         if self.verdict in ("high_bias", "both") and error < min(self.train[-1].bounds[0], self.dev[-1].bounds[0]):
             return Estimate(math.inf, float(HORIZON * self.sizes[-1]), math.inf)
-        return needed
+        short = [size for size, dev in zip(self.sizes, self.dev, strict=True) if dev.bounds[0] > error]
+        return Estimate(*(max(count, *short, 0.0) for count in (needed.value, *needed.bounds)))
 
     @cached_property
     def forecaster(self) -> Forecast:

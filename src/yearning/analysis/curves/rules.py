@@ -21,6 +21,10 @@ AUGMENTED = (
     "the train error. The dev errors and the forecast hold. For a verdict, pass a copy of the training set without "
     "the random transform as `clean_train=`."
 )
+_UNTRAINED = (
+    "The largest fit learned, but the smaller ones did no better than a constant answer. They may not have followed "
+    "its recipe, as when a `rank_zero_only` hook steers training, or they had too few steps."
+)
 
 
 def judge(
@@ -35,7 +39,7 @@ def judge(
 ) -> Curve:
     rows = by_size(runs)
     measured = [[run for run in row if run.has_errors] for row in rows]
-    objection = objection or _objection_to_dev(runs)
+    objection = objection or _objection_to_errors(runs)
     too_few = f"It takes fits at {FEWEST_SIZES} sizes or more." if sum(map(bool, measured)) < FEWEST_SIZES else None
     no_largest = None if measured[-1] else "No fit of the largest size gave an error."
     curve = Curve(
@@ -44,7 +48,7 @@ def judge(
         dev=points([[run.dev for run in row] for row in measured], is_rate=is_rate),
         runs=tuple(run for row in rows for run in row),
         verdict="withheld",
-        notes=(*_losses(runs), *notes),
+        notes=(*_left_out(runs), *notes),
         no_forecast=objection or no_largest or too_few,
         target_error=None if target is None else float(target),
         error_name=error_name,
@@ -71,7 +75,8 @@ class _Reading:
         self.trains, self.devs = [curve.train[place] for place in known], [curve.dev[place] for place in known]
         self.train, self.dev = self.trains[-1], self.devs[-1]
         self.gap = self.dev - self.train
-        self.substantial = _SUBSTANTIAL_SHARE * (self.dev.value - (self.target or 0))
+        self.constant = next(run.constant_answer_error for run in curve.runs[::-1] if run.has_errors)
+        self.room = self.dev.value - (self.target or 0)
 
     def verdict(self) -> tuple[Verdict, list[str]]:
         notes = self._no_better_than_constant()
@@ -79,21 +84,25 @@ class _Reading:
             if notes:
                 return "withheld", notes
             if self.dev.bounds[1] <= self.target:
-                return "meets_target", []
+                is_lax = self.curve.is_rate and self.target > 0.5
+                return "meets_target", ["The target allows most answers to be wrong. Is it an accuracy?"] * is_lax
             return "cant_tell", ["The dev error looks within the target, but it takes more dev examples to be sure."]
         if any(run.augmented for run in self.curve.runs):
             return "withheld", [AUGMENTED, *notes]
         if self.curve.no_forecast:
             return "withheld", [f"There is no curve to read. {self.curve.no_forecast}", *notes]
+        if self._only_the_largest_learned():
+            return "withheld", [_UNTRAINED, *notes]
         verdict, reasons = self._from_shape()
-        if self.target is not None and self.dev.bounds[0] <= self.target:
+        if self.target is not None and self.dev.bounds[0] <= self.target and self.room < self.target:
             notes.append("The target lies within the dev error's interval, so it may be met already.")
         return verdict, reasons + notes
 
     def _from_shape(self) -> tuple[Verdict, list[str]]:
         notes = []
+        is_above_target = self.target is not None and self.train.bounds[0] > self.target
         if self._is_starved_of_steps():
-            if self.train.value >= self.substantial:
+            if is_above_target or self.train.value >= _SUBSTANTIAL_SHARE * self.dev.value:
                 return "train_longer", []
             notes.append(
                 "The smaller fits got too few steps to learn their own examples, so the curve is steeper than data "
@@ -103,32 +112,41 @@ class _Reading:
             notes.append("Dev is easier than the training data, so the train error is no floor for the dev error.")
             return "high_bias" if self._is_out_of_reach() else "cant_tell", notes
 
-        is_wide = self.gap.bounds[0] > 0 and self.gap.value >= self.substantial
-        fall = self._recent_fall(self.devs)
-        brisk = _BRISK_SHARE * self.gap.value
-        is_falling = fall.value >= brisk and (fall.bounds[0] > brisk / 2 or (self.devs[0] - self.dev).bounds[0] > brisk)
-        is_flat = not is_falling and fall.bounds[1] < _SUBSTANTIAL_SHARE * self.gap.value
-        if self.target is None:
-            # With nothing to reach, "data won't help" must rest on the gap being surely the lesser part.
-            has_bias = self.train.bounds[0] >= self.substantial and (is_wide or self.gap.bounds[1] < self.train.value)
-            notes += ["The train error may all be unavoidable. Give `target_error=` for a firmer verdict."] * has_bias
-        else:
-            has_bias = self.train.bounds[0] > self.target
-            if not has_bias and self.train.bounds[1] > self.target:
-                notes.append("The train error is near the target, so more data alone may not reach it.")
-        if has_bias:
-            notes += ["The gap is wide, but more of the same data has hardly narrowed it."] * (is_wide and is_flat)
+        is_wide = self.gap.bounds[0] > 0 and self.gap.value >= _SUBSTANTIAL_SHARE * self.room
+        if is_above_target:
             return "both" if is_wide else "high_bias", notes
-        if is_wide and is_flat:
-            return "plateau", notes
-        return "high_variance" if is_wide and is_falling else "cant_tell", notes
+        if not is_wide:
+            # With nothing to reach, "data won't help" must rest on the gap being surely the lesser part.
+            is_mostly_bias = self.gap.bounds[1] < self.train.bounds[0]
+            if self.target is None and is_mostly_bias:
+                return "high_bias", [*notes, "The train error may all be unavoidable; `target_error=` would tell."]
+            return "cant_tell", notes
+        if self.target is not None and self.train.value > self.target:
+            return "cant_tell", [*notes, "The train error is about at the target, so more data may not reach it."]
+        if self._is_falling():
+            return "high_variance", notes
+        return "plateau" if self._is_flat() else "cant_tell", notes
+
+    def _is_falling(self) -> bool:
+        """Briskly of late, and beyond chance: of late, or else over the whole curve and its last step."""
+        fall, brisk = self._recent_fall(self.devs), _BRISK_SHARE * min(self.gap.value, self.room)
+        has_trend = (self.devs[0] - self.dev).bounds[0] > brisk and self.dev.value < self.devs[-2].value
+        return fall.value >= brisk and (fall.bounds[0] > brisk / 2 or has_trend)
+
+    def _is_flat(self) -> bool:
+        is_reached = self.target is not None and math.isfinite(self.curve.examples_needed().value)
+        little = _SUBSTANTIAL_SHARE * min(self.gap.value, self.room)
+        return self._recent_fall(self.devs).bounds[1] < little and not is_reached
 
     def _is_starved_of_steps(self) -> bool:
         """A train error can only fall with more examples if it is the steps that come with them that count."""
         fall, start = self._recent_fall(self.trains), self._quarter()
         is_steady = all(self.train.value < earlier.value for earlier in self.trains[start:-1])
-        explains_dev = fall.value >= _SUBSTANTIAL_SHARE * self._recent_fall(self.devs).value
-        return self.curve.budget == "epochs" and fall.bounds[0] > 0 and is_steady and explains_dev
+        # Small sets are easier to fit, so a train error that fell all the way is telling even if each fall is slight.
+        has_trend = start > 0 and (self.trains[0] - self.train).bounds[0] > 0
+        is_clear = has_trend or (fall.bounds[0] > 0 and is_steady)
+        explains_dev = fall.value > max(_SUBSTANTIAL_SHARE * self._recent_fall(self.devs).value, 0)
+        return self.curve.budget == "epochs" and is_clear and explains_dev
 
     def _is_out_of_reach(self) -> bool:
         return self.target is not None and self.curve.forecast(HORIZON * self.sizes[-1]).bounds[0] > self.target
@@ -143,9 +161,13 @@ class _Reading:
         fall, scale = errors[start] - errors[-1], 2 / math.log2(self.sizes[-1] / self.sizes[start])
         return Estimate(fall.value * scale, *(bound * scale for bound in fall.bounds))
 
+    def _only_the_largest_learned(self) -> bool:
+        if self.constant is None or self.dev.bounds[1] >= self.constant / 2:
+            return False
+        return all(dev.bounds[1] >= self.constant for dev in self.devs[:-1])
+
     def _no_better_than_constant(self) -> list[str]:
-        constant = next((run.constant_answer_error for run in self.curve.runs[::-1] if run.has_errors), None)
-        if constant is None or self.dev.bounds[1] < constant:
+        if (constant := self.constant) is None or self.dev.bounds[1] < constant:
             return []
         return [
             "On dev the model is not clearly better than always giving one answer, whose error is "
@@ -153,7 +175,9 @@ class _Reading:
         ]
 
 
-def _objection_to_dev(runs: Sequence[Run]) -> str | None:
+def _objection_to_errors(runs: Sequence[Run]) -> str | None:
+    if any(run.dev.value < 0 or run.train.value < 0 for run in runs):
+        return "An error is negative, but a curve is read as falling towards zero. Add a constant to it."
     if any("dev" in run.augmented for run in runs):
         return "The dev examples change from one read to the next. Take the random transform off the dev set."
     if len({run.dev_fingerprint for run in runs} - {None}) > 1:
@@ -161,7 +185,7 @@ def _objection_to_dev(runs: Sequence[Run]) -> str | None:
     return None
 
 
-def _losses(runs: Sequence[Run]) -> list[str]:
+def _left_out(runs: Sequence[Run]) -> list[str]:
     """A note for each way in which fits were lost."""
     sizes: dict[str, list[int]] = {}
     for run in runs:

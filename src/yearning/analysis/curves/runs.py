@@ -88,5 +88,5 @@ def points(rows: Sequence[Sequence[Estimate]], *, is_rate: bool) -> tuple[Estima
         mean = float(values[place].mean())
         low, high = np.mean([error.bounds for error in row], 0).tolist()
         low, high = mean - math.hypot(mean - low, spread), mean + math.hypot(high - mean, spread)
-        result.append(Estimate(mean, max(low, 0.0), min(high, 1.0) if is_rate else high))
+        result.append(Estimate(mean, max(low, 0.0) if mean >= 0 else low, min(high, 1.0) if is_rate else high))
     return tuple(result)

@@ -14,7 +14,7 @@ _HEADLINES = {
     "meets_target": "Dev error meets the target of {target}.",
     "high_bias": "High bias: more data won't {reach}.",
     "high_variance": "High variance: more data helps.",
-    "both": "High bias and high variance: more data can narrow the gap, but {alone}.",
+    "both": "High bias and high variance: more data can narrow the gap, but not {reach}.",
     "train_longer": "Train longer before buying data: the train error falls as the set grows, so it is steps "
     "that the fits lack.",
     "plateau": "Plateau: the gap is wide, but more of the same data hardly narrows it.",
@@ -23,11 +23,11 @@ _HEADLINES = {
     "diverged": "No verdict: the model has diverged. Its outputs are not finite.",
 }
 _ADVICE = {  # what helps, and what won't
-    "high_bias": ("a larger model, better features, less regularization, longer training", "more training data"),
-    "high_variance": ("more training data, augmentation, regularization", "training longer"),
-    "both": ("a larger model or better features first, then more data", "more data alone"),
+    "high_bias": ("longer training, a larger model, better features, less regularization", "more training data alone"),
+    "high_variance": ("more training data, augmentation, regularization", None),
+    "both": ("longer training, a larger model or better features, along with more data", "more training data alone"),
     "train_longer": (
-        "more epochs or a higher learning rate; then draw the curve again, or now with `budget='steps'`",
+        "more epochs or a higher learning rate; then draw the curve again",
         "buying data on this evidence: more epochs may gain as much",
     ),
     "plateau": (
@@ -35,7 +35,7 @@ _ADVICE = {  # what helps, and what won't
         "regularization",
         "more of the same training data",
     ),
-    "cant_tell": ("more dev examples, or `repeats=3`, to narrow the intervals", "reading the curve by eye"),
+    "cant_tell": ("a larger dev set or more `repeats`, to narrow the intervals", None),
 }
 
 
@@ -52,12 +52,13 @@ def summarize(curve: "Curve") -> str:
 
 def headline(curve: "Curve") -> str:
     """The verdict in one sentence."""
+    if curve.budget == "steps" and curve.verdict in ("high_bias", "both"):
+        steps = max(run.steps for run in curve.runs)
+        return f"At {steps:,} steps the train error is too high for more data to fix. Longer training may lower it."
     if curve.target_error is None:
-        return _HEADLINES[curve.verdict].format(reach="help much", alone="not lower the train error")
+        return _HEADLINES[curve.verdict].format(reach="help much")
     target = figure(curve.target_error, is_rate=curve.is_rate)
-    return _HEADLINES[curve.verdict].format(
-        target=target, reach=f"reach the {target} target", alone=f"not reach the {target} target"
-    )
+    return _HEADLINES[curve.verdict].format(target=target, reach=f"reach the {target} target")
 
 
 def _rows(curve: "Curve") -> list[list[str]]:
@@ -87,7 +88,7 @@ def _needed(curve: "Curve") -> list[str]:
     needed, horizon = curve.examples_needed(), HORIZON * curve.sizes[-1]
     (low, high), start = needed.bounds, f"The {figure(target, is_rate=curve.is_rate)} target"
     if math.isinf(needed.value):
-        least = f", though {_rounded(low)} might do" if low < horizon else ""
+        least = f", though {_rounded(low)} might do" if curve.verdict == "high_variance" and low < horizon else ""
         return [f"{start} likely takes more examples than can be told from here, over {_rounded(horizon)}{least}."]
     most = _rounded(high) if math.isfinite(high) else "more than can be told from here"
     return [f"{start} takes about {_rounded(needed.value)} examples: from {_rounded(low)} to {most}."]
