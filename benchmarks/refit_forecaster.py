@@ -21,7 +21,7 @@ HIDDEN, STEPS, BATCH = 32, 6_000, 1_024
 QUANTILES = torch.tensor([0.02, 0.5, 0.98])  # wider than 95%, since the band covers less on data sets that it never saw
 CREDIT = (
     "Fitted to learning curves from LCDB 1.0 (Felix Mohr, Tom Viering, Marco Loog and Jan van Rijn, 2022; "
-    "MIT licence, copyright 2021 Felix Mohr), and to simulated power laws."
+    "MIT licence, copyright 2021 Felix Mohr), and to simulated curves."
 )
 
 

@@ -51,6 +51,7 @@ CASES = {
     "mlp-custom-dataset": Case(mlp, 20_000, 10, 3, OneAtATime),
     "conv": Case(conv_net, 8_000, 3, 3),
     "conv-one-repeat": Case(conv_net, 16_000, 3, 1),
+    "conv-longer": Case(conv_net, 8_000, 12, 1),
 }
 
 

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import yearning as yn
+from yearning.analysis.curves.runs import Run
+from yearning.sweeps.store import Store
 
 pytestmark = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda p: p.name
@@ -30,3 +32,13 @@ def test_callback_state(folder):
     )
     assert callback.history == [yn.Decomposition.from_dict(result) for result in stored["history"]]
     assert (restored["training_loss"], restored["splits"]) == (stored["training_loss"], stored["splits"])
+
+
+def test_a_learning_curve_its_fits_and_its_callback_state(folder):
+    stored = json.loads((folder / "learning_curve.json").read_text())["result"]
+    curve = yn.Curve.from_dict(stored)
+    assert stored.items() <= curve.to_dict().items()
+    assert curve.forecast(600).high <= 1
+    assert Run.from_dict(Store(folder, "learning_curve").load("size-32.repeat-0")) == curve.runs[0]
+    (callback := yn.LearningCurve()).load_state_dict(json.loads((folder / "learning_curve_state.json").read_text()))
+    assert callback.result == curve

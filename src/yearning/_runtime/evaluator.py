@@ -51,9 +51,12 @@ class Evaluator:
         self._written = WrittenParameters()
         self._trainer, self._ranks, self._options = trainer, ranks, options
 
-    def rehearse(self, jobs: Sequence[Job]) -> None:
-        """Learn how to read the module, and try that, and every metric, on a few batches of each split."""
-        self._ranks.gather(partial(self._rehearse, jobs))
+    def rehearse(self, jobs: Sequence[Job], *, is_proven: bool) -> None:
+        """Learn how to read the module, and try that, and every metric, on a few batches of each split.
+
+        `is_proven`: a copy of the module has passed on this data, so what only looks for faults is left out.
+        """
+        self._ranks.gather(partial(self._rehearse, jobs, is_proven))
         # A rank's own batches must not lead it to other conclusions than the rest.
         tasks = self._ranks.from_first(lambda: {role: reader.task for role, reader in self.readers.items()})
         self.objection = self._ranks.from_first(lambda: self.objection)
@@ -103,12 +106,15 @@ class Evaluator:
             return tally.share()
         return None
 
-    def _rehearse(self, jobs: Sequence[Job]) -> None:
+    def _rehearse(self, jobs: Sequence[Job], is_proven: bool) -> None:
         options = self._options
         with evaluating(self._trainer, self._written, learn=True):
             probes = [Probe(self._trainer, job.split, job.validation_index or 0) for job in jobs]
+            for probe in probes if is_proven else ():
+                probe.is_trainers_training_data = False
             self.readers, self.objection = choose_readers(probes, options.predict, options.task, options.ignore_index)
-            pairs = [pair for job, probe in zip(jobs, probes, strict=True) for pair in self._try_split(job, probe)]
+            tried = zip(jobs, probes, strict=True) if self.metrics or not is_proven else ()
+            pairs = [pair for job, probe in tried for pair in self._try_split(job, probe)]
             self.trials = {key: self._try_metric(metric, pairs) for key, metric in self.metrics.items()}
             with self.readers[probes[0].role].reading() as read:
                 data, rows, _ = probes[0].first()

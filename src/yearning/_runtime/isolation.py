@@ -75,6 +75,18 @@ def evaluating(trainer: Trainer, written: WrittenParameters, *, learn: bool = Fa
         yield
 
 
+@contextmanager
+def on_its_device(trainer: Trainer) -> Iterator[None]:
+    """When a fit ends, Lightning has moved the module off the accelerator."""
+    module = trainer.lightning_module
+    home = module.device
+    module.to(trainer.strategy.root_device)
+    try:
+        yield
+    finally:
+        module.to(home)
+
+
 def uncompiled() -> AbstractContextManager[Any]:
     """Our batches, hooks and copies would make a compiled model recompile."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()

@@ -72,7 +72,7 @@ class Runtime:
             evaluator = self._evaluators[client] = shared.setdefault(key, Evaluator(trainer, self.ranks, options))
             evaluator.metrics |= {id(metric): metric for metric in (*options.metrics.values(), *client.extra_metrics())}
 
-    def prepare(self) -> None:
+    def prepare(self, *, is_proven: bool = False) -> None:
         """Check everything that can be checked before training, and raise for whatever is wrong."""
         # Running a lazy module would initialise it, from our seed. It is checked after its first step.
         if self._is_prepared or (
@@ -82,7 +82,7 @@ class Runtime:
         with undisturbed():
             plans = {client: self._plan(client) for client in self._clients}
             for evaluator, jobs in self._by_evaluator(plans).items():
-                evaluator.rehearse(jobs)
+                evaluator.rehearse(jobs, is_proven=is_proven)
             for client, evaluator in self._evaluators.items():
                 client.check(evaluator.readers["dev"].task, evaluator.trials, evaluator.objection)
         self._is_prepared = True

@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torchmetrics import Metric
 
 from yearning._runtime.data.audit import Auditor
+from yearning._runtime.isolation import on_its_device
 from yearning._runtime.kinds import callbacks_of, is_kind
 from yearning._runtime.options import Options, Yardstick
 from yearning._runtime.refit.feed import LoaderFactory
@@ -119,7 +120,8 @@ class LearningCurve(Observer):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._sweep is None:  # a resumed fit with nothing left to do never starts training
             self._secure_the_run()
-            self._runtime.prepare()
+            with on_its_device(trainer):
+                self._runtime.prepare()
             self._prepare()
         with reporting("draw the learning curve"):
             self._draw(trainer)

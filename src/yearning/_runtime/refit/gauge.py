@@ -13,6 +13,7 @@ from yearning._runtime.data.origins import as_array
 from yearning._runtime.data.recipe import Recipe, is_indexed
 from yearning._runtime.data.split import Split
 from yearning._runtime.data.twins import have_a_field_in_common
+from yearning._runtime.isolation import on_its_device
 from yearning._runtime.options import Options, Yardstick
 from yearning._runtime.runtime import Runtime
 from yearning._runtime.tally import Evaluation
@@ -89,7 +90,6 @@ class Gauge:
 
     def glance(self) -> Evaluation:
         """Evaluate a few training examples."""
-        self.runtime.prepare()
         self._is_glancing = True
         try:
             return self.runtime.measure(self)["train"]
@@ -98,13 +98,8 @@ class Gauge:
 
     def run(self, size: int, repeat: int, examples: int) -> Run:
         trainer = self.runtime.trainer
-        module = trainer.lightning_module
-        home = module.device  # Lightning has moved it off the accelerator by now
-        module.to(trainer.strategy.root_device)
-        try:
+        with on_its_device(trainer):
             (train_name, train), (dev_name, dev) = self.runtime.measure(self).items()
-        finally:
-            module.to(home)
         constant = self.measure.of_constant_answer(dev, self._costs[dev_name])
         named = self.runtime.options[self].metrics
         return Run(

@@ -9,7 +9,7 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from yearning._runtime.data.audit import Auditor
-from yearning._runtime.isolation import seed_generators
+from yearning._runtime.isolation import on_its_device, seed_generators
 from yearning._runtime.lightning_private import end_fit_quietly, quicken_hooks
 from yearning._runtime.options import Options, Yardstick
 from yearning._runtime.refit.blueprint import Blueprint
@@ -137,7 +137,9 @@ class _Measurer(Callback, Generic[Value]):
         )
         gauge.runtime = Runtime(trainer, "fit", [gauge], None)
         try:
-            self.finding = self._measure(gauge)
+            with on_its_device(trainer):
+                gauge.runtime.prepare(is_proven=not isinstance(self, _Rehearser))
+                self.finding = self._measure(gauge)
         finally:
             gauge.runtime.catalog.clear()
 
