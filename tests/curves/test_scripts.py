@@ -98,7 +98,7 @@ def test_a_stopped_sweep_leaves_no_worker_keeps_its_fits_and_resumes(how):
     for path in (Path("slow"), *Path.cwd().glob("*.ran")):
         path.unlink()
     lines = output_of("print(draw(resume_dir='sweep').dev_errors)")
-    assert "3 fits, of which 1 are done" in lines[0]
+    assert "3 to fit, 1 done already" in lines[0]
     assert sorted(path.name.split(".")[1] for path in Path.cwd().glob("*.ran")) == ["4", "8"]
     assert "nan" not in lines[1]
 

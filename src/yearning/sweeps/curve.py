@@ -101,9 +101,9 @@ class CurveSweep:
     def run(self, *, verbose: bool, show_progress: bool) -> None:
         sweep = self._sweep = self._loaded()
         if verbose and self._ranks.rank == 0 and sweep.jobs:
-            kept = f", of which {len(sweep.results)} are done" if sweep.results else ""
+            kept = f", {len(sweep.results)} done already" if sweep.results else ""
             terminal.say(
-                f"Learning curve: {len(sweep.jobs)} fits{kept}. If it is cut short, go on with "
+                f"Learning curve: {len(sweep.jobs)} to fit{kept}. If it is cut short, go on with "
                 f"resume_dir={str(self._store.folder)!r}"
             )
         sweep.run("Learning curve", show_progress=verbose and show_progress)

@@ -53,7 +53,7 @@ class Store:
     def _read(self, path: Path) -> dict[str, Any]:
         try:
             document: dict[str, Any] = json.loads(path.read_bytes())
-            version = document["format_version"]
+            version = int(document["format_version"])
         except (OSError, ValueError, LookupError, TypeError) as error:
             lost = "the whole sweep" if path.name == _SETTINGS else "that fit"
             fix = f"Mend it, or delete {'its folder' if path.name == _SETTINGS else 'it'} to run {lost} again."
