@@ -127,24 +127,24 @@ def _mute(trainer: Trainer) -> None:
 
     idle = [_IdleOptimizer(optimizer.param_groups) for optimizer in trainer.optimizers]
     vars(trainer.lightning_module).update(
-        dict.fromkeys(_MUTED, _ignore),
+        dict.fromkeys(_MUTED, ignore),
         manual_backward=stop,
         toggled_optimizer=nullcontext,
         optimizers=lambda *_, **__: idle if len(idle) > 1 else idle[0] if idle else _IdleOptimizer([]),
     )
 
 
-def _ignore(*_: Any, **__: Any) -> None:
+def ignore(*_: Any, **__: Any) -> None:
     pass
 
 
 class _IdleOptimizer:
     """Stands in for an optimizer while a manual `training_step` runs as far as its loss."""
 
-    zero_grad = staticmethod(_ignore)
+    zero_grad = staticmethod(ignore)
 
     def __init__(self, param_groups: list[dict[str, Any]]) -> None:
         self.param_groups = [dict(group) for group in param_groups]
 
-    def step(self, closure: Callable[[], Any] = _ignore, **_: Any) -> Any:
+    def step(self, closure: Callable[[], Any] = ignore, **_: Any) -> Any:
         return closure()

@@ -76,6 +76,10 @@ class Observer(Callback, ABC):
     def _prefix(self) -> str:
         return f"yearning/{self._label}" if self._label else "yearning"
 
+    def _labelled(self, stem: str) -> str:
+        """A file name that tells this callback from another of its kind."""
+        return f"{stem}-{self._label}" if self._label else stem
+
     def _board(self) -> Board:
         trainer = self._runtime.trainer
         return Board(trainer.loggers if trainer.is_global_zero else [], logging_step(trainer))

@@ -236,7 +236,7 @@ class ErrorDecomposition(Observer):
         return views.charts(self._result, self._prefix) if self._result else {}
 
     def _save(self, folder: Path, board: Board) -> None:
-        stem = "decomposition" + (f"-{self._label}" if self._label else "")
+        stem = self._labelled("decomposition")
         if self._runtime.stage != "fit":
             stem = files.free_stem(folder, f"{stem}.{self._runtime.stage}")
         document = self._document()

@@ -150,7 +150,7 @@ class LearningCurve(Observer):
 
     @property
     def _stem(self) -> str:
-        return views.STEM + (f"-{self._label}" if self._label else "")
+        return self._labelled(views.STEM)
 
     def _start(self, *, afresh: bool) -> None:
         self._is_news, self._sweep = False, None

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, Dataset
 
-from yearning._runtime.isolation import undisturbed
+from yearning._runtime.isolation import ignore, undisturbed
 from yearning._runtime.kinds import is_kind
 from yearning._runtime.lightning_private import as_uncompiled, without_compiling_wrapper
 
@@ -36,11 +36,11 @@ class Copy(Blueprint):
     """Every fit starts from the very weights that the module has now."""
 
     def __init__(self, module: LightningModule, callbacks: Sequence[Any]) -> None:
-        self.module, self._callbacks = _copied(module, callbacks)
+        self._module, self._callbacks = _copied(module, callbacks)
         self._generator = torch.get_rng_state()
 
     def build(self, seed: int) -> tuple[LightningModule, list[Any]]:
-        return _copied(self.module, self._callbacks)
+        return _copied(self._module, self._callbacks)
 
     def seed_building(self, seed: int) -> None:
         torch.set_rng_state(self._generator)
@@ -145,7 +145,7 @@ def _deep(callbacks: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
     copies = []
     for callback in callbacks:
         # Lightning lends callbacks the module's own methods, and will do so again.
-        memo |= {id(vars(callback)[name]): _nothing for name in ("log", "log_dict") if name in vars(callback)}
+        memo |= {id(vars(callback)[name]): ignore for name in ("log", "log_dict") if name in vars(callback)}
         try:
             copies.append(copy.deepcopy(callback, memo))
         except Exception as error:
@@ -169,7 +169,3 @@ def _shared(owners: Iterable[object]) -> dict[int, Any]:
             elif is_kind(item, "Logger") and hasattr(item, "log_metrics"):
                 memo[id(item)] = DummyLogger()
     return memo
-
-
-def _nothing(*_: Any, **__: Any) -> None:
-    pass

@@ -13,7 +13,7 @@ from torch.utils.data import BatchSampler, DataLoader, default_collate
 from yearning._runtime.data.origins import as_array, backing_tensors
 from yearning._runtime.data.part_sampler import PartSampler
 from yearning._runtime.data.recipe import is_indexed, population
-from yearning._runtime.isolation import undisturbed
+from yearning._runtime.isolation import ignore, undisturbed
 from yearning._runtime.ranks import Ranks
 from yearning._runtime.refit.settings import Settings
 from yearning._runtime.snapshot import Snapshot
@@ -100,7 +100,7 @@ class Feed:
             val = [_private(loader, seed=0) for loader in self._val]
             hooks["val_dataloader"] = lambda: val[0] if len(val) == 1 else val
         if datamodule is not None:
-            hooks |= dict.fromkeys(("prepare_data", "setup", "teardown"), lambda *_, **__: None)
+            hooks |= dict.fromkeys(("prepare_data", "setup", "teardown"), ignore)
         vars(holder).update(hooks)
         return datamodule
 

@@ -9,7 +9,7 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from yearning._runtime.data.audit import Auditor
-from yearning._runtime.isolation import on_its_device, seed_generators
+from yearning._runtime.isolation import ignore, on_its_device, seed_generators
 from yearning._runtime.lightning_private import end_fit_quietly, quicken_hooks
 from yearning._runtime.options import Options, Yardstick
 from yearning._runtime.refit.blueprint import Blueprint
@@ -55,7 +55,7 @@ class Refit:
         part: Array,
         seed: int,
         inspect: Callable[[Gauge], Value],
-        at_the_start: Callable[[Trainer], None] = lambda _: None,
+        at_the_start: Callable[[Trainer], None] = ignore,
         auditor: Auditor | None = None,
     ) -> Value:
         """Take one step of a fit, so that whatever would fail does so now, and return what `inspect` finds."""
@@ -77,7 +77,7 @@ class Refit:
             if not self.validates:
                 settings, skipped = settings.changed(limit_val_batches=0), [*skipped, "log", "log_dict"]
                 quicken_hooks(module)
-            vars(module).update(dict.fromkeys(skipped, lambda *_, **__: None))
+            vars(module).update(dict.fromkeys(skipped, ignore))
             with own_process_group(settings.strategy) as strategy:
                 trainer = replace(settings, strategy=strategy).trainer([attendant, *callbacks], scratch)
                 trainer.fit(module, datamodule=feed.connect(module, loader))
@@ -91,8 +91,8 @@ class _Attendant(Callback):
 
     refit: Refit
     seed: int
-    report: Callable[[float], None] = lambda _: None
-    at_the_start: Callable[[Trainer], None] = lambda _: None
+    report: Callable[[float], None] = ignore
+    at_the_start: Callable[[Trainer], None] = ignore
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         pass_for_another_rank()

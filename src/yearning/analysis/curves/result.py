@@ -1,6 +1,5 @@
 """A learning curve, and its stored form."""
 
-import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,8 @@ from yearning.analysis.curves.plan import Budget
 from yearning.analysis.curves.runs import Run, by_size
 from yearning.analysis.curves.summary import summarize
 from yearning.analysis.estimate import Estimate, check_level
-from yearning.analysis.stored import estimate, plain_fields
+from yearning.analysis.result import Result
+from yearning.analysis.stored import estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ Verdict = Literal[
 
 
 @dataclass(frozen=True, repr=False)
-class Curve:
+class Curve(Result):
     """How the errors change with the number of training examples. Print it for the table and the verdict.
 
     Attributes:
@@ -102,13 +102,6 @@ class Curve:
 
     def __repr__(self) -> str:
         return summarize(self)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(summarize(self))}</pre>"
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON data. Numbers that are not finite become "nan", "inf" or "-inf"."""
-        return plain_fields(self)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Curve":

@@ -1,13 +1,13 @@
 """The result of a decomposition, and its stored form."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from yearning.analysis.decomposition.summary import summarize
 from yearning.analysis.estimate import Estimate
-from yearning.analysis.stored import estimates, plain_fields
+from yearning.analysis.result import Result
+from yearning.analysis.stored import estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ class _Entry:
 
 
 @dataclass(frozen=True, repr=False)
-class Decomposition:
+class Decomposition(Result):
     """Where a model's error comes from. Print it for the table, the verdict and what to do.
 
     Attributes:
@@ -83,13 +83,6 @@ class Decomposition:
 
     def __repr__(self) -> str:
         return summarize(self)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(summarize(self))}</pre>"
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON data. Numbers that are not finite become "nan", "inf" or "-inf"."""
-        return plain_fields(self)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Decomposition":
