@@ -15,11 +15,13 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/dev.installed
+benchmark: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.sweeps
+	$(BIN)/python -m benchmarks.weighting
+	$(BIN)/python -m benchmarks.noise
 
 .venv/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -4,15 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from yearning import noise
+    from yearning._runtime.weighting.explicit import weighted_mean
     from yearning.analysis.curves.forecast import forecast
     from yearning.analysis.curves.result import Curve
     from yearning.analysis.decomposition.function import decompose
     from yearning.analysis.decomposition.result import Decomposition
     from yearning.analysis.estimate import Estimate
+    from yearning.analysis.importance.function import importance_weights
     from yearning.analysis.splitting import hold_out
     from yearning.callbacks.error_decomposition import ErrorDecomposition
     from yearning.callbacks.learning_curve import LearningCurve
+    from yearning.callbacks.loss_weighting import LossWeighting
+    from yearning.callbacks.noise_augmentation import NoiseAugmentation
     from yearning.sweeps.learning_curve import learning_curve
+    from yearning.sweeps.tune_weights import tune_weights
 
 __all__ = [
     "Curve",
@@ -20,10 +26,16 @@ __all__ = [
     "ErrorDecomposition",
     "Estimate",
     "LearningCurve",
+    "LossWeighting",
+    "NoiseAugmentation",
     "decompose",
     "forecast",
     "hold_out",
+    "importance_weights",
     "learning_curve",
+    "noise",
+    "tune_weights",
+    "weighted_mean",
 ]
 
 # Loaded on first use, so that the command line answers without importing torch.
@@ -33,17 +45,25 @@ _HOMES = {
     "ErrorDecomposition": "callbacks.error_decomposition",
     "Estimate": "analysis.estimate",
     "LearningCurve": "callbacks.learning_curve",
+    "LossWeighting": "callbacks.loss_weighting",
+    "NoiseAugmentation": "callbacks.noise_augmentation",
     "decompose": "analysis.decomposition.function",
     "forecast": "analysis.curves.forecast",
     "hold_out": "analysis.splitting",
+    "importance_weights": "analysis.importance.function",
     "learning_curve": "sweeps.learning_curve",
+    "tune_weights": "sweeps.tune_weights",
+    "weighted_mean": "_runtime.weighting.explicit",
 }
 
 
 def __getattr__(name: str) -> object:
+    if name == "noise":
+        return import_module("yearning.noise")
     if name not in _HOMES:
         raise AttributeError(f"module 'yearning' has no attribute {name!r}")
-    return getattr(import_module(f"yearning.{_HOMES[name]}"), name)
+    found = globals()[name] = getattr(import_module(f"yearning.{_HOMES[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

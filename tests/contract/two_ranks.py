@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import lightning as L
@@ -9,12 +10,13 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from sklearn.metrics import roc_auc_score
-from torch.utils.data import TensorDataset, random_split
+from torch.utils.data import ConcatDataset, TensorDataset, random_split
 from torchmetrics.classification import MulticlassAUROC
 
 import yearning as yn
 from tests.contract.scenarios import Scenario
 from tests.contract.subjects import SUBJECTS
+from tests.noise import tones
 from tests.support import (
     DEV,
     TEST,
@@ -32,6 +34,7 @@ from tests.support import (
     trainer,
     true_errors,
 )
+from tests.weighting import cases as weighting
 
 warnings.filterwarnings("error", "yearning")
 torch.set_num_threads(1)
@@ -137,6 +140,7 @@ SEEN = []
 
 
 def curves_train_on_all_the_ranks(ddp):
+    SEEN.clear()
     callback = yn.LearningCurve(sizes=[32, 64])
     trainer(callback, **ddp | {"max_epochs": 1}).fit(Recording(), loader(TRAIN, shuffle=True), loader(DEV))
     _, larger, smaller = (set(rows.flatten().tolist()) for rows in SEEN)
@@ -151,7 +155,50 @@ def curves_train_on_all_the_ranks(ddp):
         trainer(yn.LearningCurve(workers=2), **ddp).fit(Classifier(), loader(TRAIN), loader(DEV))
 
 
+def weights_are_as_by_hand(ddp):
+    options = ddp | {"strategy": "ddp_find_unused_parameters_true"}
+    for name, sources in (("mean", None), ("an L2 term", 3), ("batch norm and dropout", None)):
+        step, by_hand = weighting.EXACT[name]
+        expected = weighting.trained(partial(weighting.Net, by_hand, weighting.BALANCED), **options)
+        weights = weighting.trained(partial(weighting.Net, step), yn.LossWeighting(sources=sources), **options)
+        assert torch.allclose(weights, expected, atol=1e-5)
+    with pytest.raises(ValueError, match="goes through Sqrt"):
+        weighting.trained(partial(weighting.Net, weighting.INEXACT["root-mean-square"]), yn.LossWeighting(), **options)
+    assert weighting.gradients([1.0, 2.0, 3.0, 4.0], [1, 1, 1, 0.1], 2, **ddp) == pytest.approx([6.4 / 3.1])
+
+    callbacks = yn.LossWeighting(), yn.ErrorDecomposition(), yn.LearningCurve(sizes=[64])
+    trainer(*callbacks, **ddp).fit(
+        module := Classifier(), loader(ConcatDataset([TRAIN_DEV, TRAIN]), shuffle=True), loader(DEV)
+    )
+    errors = [error_rate(rank_zeros_copy(module), part) for part in (TRAIN_DEV, TRAIN)]
+    assert [source.error.value for source in callbacks[0].result.sources.values()] == pytest.approx(errors)
+    assert callbacks[1].result.train.value == callbacks[2].result.train[-1].value == pytest.approx(sum(errors) / 2)
+    assert [run.failure for run in callbacks[2].result.runs] == [None, None]
+
+
+def noise_differs_by_rank_and_repeats(ddp):
+    def heard():
+        L.seed_everything(0)
+        SEEN.clear()
+        trainer(yn.NoiseAugmentation(yn.noise.Gaussian(1)), **ddp).fit(Recording(), loader(silence))
+        return SEEN.pop()
+
+    silence = TensorDataset(torch.zeros(64, 6), TRAIN[:64][1])
+    first = heard()
+    assert len(first.unique()) == first.numel() == 128
+    assert torch.equal(first, heard())
+
+    result = tones.checked(tones.hum(900), unseen=tones.UNSEEN, fit=ddp)
+    assert (result.verdict, result.examples, result.examples_synthesized) == ("overfit", 300, tones.SYNTHESIZED), result
+
+
 def results_reach_the_parent(ddp):
+    callbacks = yn.LossWeighting(sources=1), yn.NoiseAugmentation(yn.noise.Gaussian(0.1), unseen=yn.noise.Gaussian(3))
+    trainer(*callbacks, **ddp).fit(Classifier(), Data())
+    assert [source.share for source in callbacks[0].result.sources.values()] == pytest.approx([1 / 3] * 3)
+    assert callbacks[1].result.examples_synthesized == 300
+    assert callbacks[1].result.gap.value > 0
+
     for subject in SUBJECTS.values():
         callback, module = subject.make(), Classifier()
         saver = ModelCheckpoint("saved", monitor=subject.monitor)
@@ -177,6 +224,8 @@ if __name__ == "__main__":
             streams_groups_and_metrics,
             splits_on_differently_seeded_ranks,
             a_failure_on_one_rank,
+            weights_are_as_by_hand,
+            noise_differs_by_rank_and_repeats,
             curves_train_on_all_the_ranks,
         ):
             check(options)

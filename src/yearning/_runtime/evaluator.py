@@ -1,10 +1,10 @@
 """Evaluating the module on splits, each at most once for a set of weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from lightning.pytorch import Trainer
@@ -27,15 +27,18 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.metrics import BlockedMetric
 from yearning.analysis.tasks import NotProbabilitiesError
 
+Alteration = Callable[[Any, Array], Any]  # changes a batch, given the positions of its rows in the split
+
 
 class Job(NamedTuple):
     split: Split
     groups: Array | None
     validation_index: int | None  # which of the Trainer's validation loaders it is
+    alter: Alteration | None = None
 
     @property
-    def key(self) -> tuple[Split, int]:
-        return self.split, id(self.groups)
+    def key(self) -> tuple[Split, int, int]:
+        return self.split, id(self.groups), id(self.alter)
 
 
 class Evaluator:
@@ -47,7 +50,7 @@ class Evaluator:
     def __init__(self, trainer: Trainer, ranks: Ranks, options: Options) -> None:
         self.metrics: dict[int, Metric] = {}  # by `id`
         self.trials: dict[int, dict[str, Estimate]] = {}  # each metric's result in the rehearsal
-        self.done: dict[tuple[Split, int], Evaluation] = {}
+        self.done: dict[tuple[Split, int, int], Evaluation] = {}
         self._written = WrittenParameters()
         self._trainer, self._ranks, self._options = trainer, ranks, options
 
@@ -88,18 +91,26 @@ class Evaluator:
         """None if outputs that were taken for probabilities prove to be logits."""
         move, index = batch_mover(self._trainer), job.validation_index or 0
 
-        def read(batch: Batch) -> Pair:
-            predictions, targets = read_on_device(move(batch.data, index), batch.rows, index)
+        def read(batch: Batch, alter: Callable[[Any], Any] | None = None) -> Pair:
+            predictions, targets = read_on_device(move(batch.data, index, alter), batch.rows, index)
             return (
                 (predictions, targets)
                 if batch.keep == batch.rows
                 else (predictions[: batch.keep], targets[: batch.keep])
             )
 
+        def read_altered(alter: Alteration) -> Generator[Pair, None, None]:
+            position = job.split.start
+            with closing(job.split.batches()) as batches:
+                for batch in batches:
+                    positions = np.arange(position, position + batch.rows) % len(job.split)
+                    yield read(batch, lambda data: alter(data, positions))  # noqa: B023 (it is called at once)
+                    position += batch.keep
+
         with (
             suppress(NotProbabilitiesError),
             self.readers[job.split.role].reading() as read_on_device,
-            closing(self._joiner.read(job.split, read)) as pairs,
+            closing(read_altered(job.alter) if job.alter else self._joiner.read(job.split, read)) as pairs,
         ):
             for pair in pairs:
                 tally.add(*pair)

@@ -15,6 +15,7 @@ from yearning._runtime.kinds import callbacks_of, hook_owners, is_kind, override
 from yearning._runtime.lightning_private import before_batch_transfer
 from yearning._runtime.parameters import WrittenParameters
 from yearning._runtime.snapshot import Snapshot
+from yearning._runtime.wrapping import unwrapped
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _MUTED = ("log", "log_dict", "print", "zero_grad", "clip_gradients", "toggle_optimizer", "untoggle_optimizer")
@@ -48,6 +49,27 @@ def seed_generators(seed: int, device: torch.device | None = None) -> None:
         torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
 
 
+def generator_states(device: torch.device) -> tuple[Any, ...]:
+    """Equal before and after something only if it drew from no global generator."""
+    on_device = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    _, keys, *rest = np.random.get_state()  # noqa: NPY002
+    arrays = [np.asarray(keys), *(state.numpy() for state in (torch.get_rng_state(), *on_device))]
+    return random.getstate(), rest, [array.tobytes() for array in arrays]
+
+
+@contextmanager
+def muted(trainer: Trainer, written: WrittenParameters, *, learn: bool, seed: int = 0) -> Iterator[None]:
+    """Whatever the module does in here is muted or undone."""
+    with ExitStack() as stack:
+        stack.enter_context(undisturbed(*hook_owners(trainer), device=trainer.strategy.root_device, seed=seed))
+        stack.enter_context(written.protected(trainer.lightning_module, learn=learn))
+        stack.enter_context(uncompiled())
+        stack.callback(setattr, trainer, "loggers", trainer.loggers)
+        trainer.loggers = [DummyLogger()] if trainer.loggers else []
+        _mute(trainer)
+        yield
+
+
 @contextmanager
 def evaluating(trainer: Trainer, written: WrittenParameters, *, learn: bool = False) -> Iterator[None]:
     """Put the module in the state that validation gives it, with its side effects muted or undone."""
@@ -55,12 +77,8 @@ def evaluating(trainer: Trainer, written: WrittenParameters, *, learn: bool = Fa
     with ExitStack() as stack:
         if trainer.training:
             stack.enter_context(_averaged_weights(trainer))
-        stack.enter_context(undisturbed(*hook_owners(trainer), device=trainer.strategy.root_device))
+        stack.enter_context(muted(trainer, written, learn=learn))
         stack.enter_context(torch.no_grad())
-        stack.enter_context(written.protected(module, learn=learn))
-        stack.enter_context(uncompiled())
-        stack.callback(setattr, trainer, "loggers", trainer.loggers)
-        trainer.loggers = [DummyLogger()] if trainer.loggers else []
         if trainer.training:
             # Transfer hooks apply augmentation while `trainer.training` is set.
             stack.callback(setattr, trainer.state, "stage", trainer.state.stage)
@@ -71,7 +89,6 @@ def evaluating(trainer: Trainer, written: WrittenParameters, *, learn: bool = Fa
                 module.on_validation_model_eval()
             else:
                 module.eval()
-        _mute(trainer)
         yield
 
 
@@ -92,16 +109,21 @@ def uncompiled() -> AbstractContextManager[Any]:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
-def batch_mover(trainer: Trainer) -> Callable[[Any, int], Any]:
-    """A function that prepares a batch as the validation loop does: precision, hooks, device."""
+def batch_mover(trainer: Trainer) -> Callable[..., Any]:
+    """A function that prepares a batch as Lightning's loops do: precision, hooks, device.
+
+    Its `alter` changes the batch at the point where training adds noise.
+    """
     module, strategy = trainer.lightning_module, trainer.strategy
     hooked = any(overrides(owner, hook) for owner in hook_owners(trainer) for hook in _TRANSFER_HOOKS)
+    to_device = unwrapped(strategy, "batch_to_device")
 
-    def move(batch: Any, dataloader_idx: int) -> Any:
+    def move(batch: Any, dataloader_idx: int = 0, alter: Callable[[Any], Any] | None = None) -> Any:
         batch = trainer.precision_plugin.convert_input(batch)
+        batch = before_batch_transfer(module, batch, dataloader_idx) if hooked else batch
+        batch = batch if alter is None else alter(batch)
         if hooked:
-            batch = before_batch_transfer(module, batch, dataloader_idx)
-            return strategy.batch_to_device(batch, dataloader_idx=dataloader_idx)
+            return to_device(batch, dataloader_idx=dataloader_idx)
         # Dispatching Lightning's three empty hooks takes longer than a small model's forward pass.
         return module.transfer_batch_to_device(batch, strategy.root_device, dataloader_idx)
 

@@ -1,6 +1,8 @@
 """Every use of a private Lightning name. `tests/test_lightning_private.py` checks each."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, Literal, NoReturn
 
@@ -8,6 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from yearning._runtime.kinds import namespace_of
+from yearning._runtime.wrapping import strip
 
 Loop = Literal["train", "val", "validate", "test"]
 
@@ -38,6 +41,24 @@ def logging_step(trainer: Trainer) -> int:
     """The step at which Lightning logs the user's own epoch metrics now, so that the charts line up."""
     step = trainer.fit_loop.epoch_loop._batches_that_stepped
     return max(step - 1, 0) if trainer.training else step
+
+
+def batches_begun(trainer: Trainer) -> int:
+    """Over all epochs, and before a resume too."""
+    return trainer.fit_loop.epoch_loop.batch_progress.total.ready
+
+
+@contextmanager
+def in_the_last_epoch(trainer: Trainer) -> Iterator[None]:
+    """Make `current_epoch` and `global_step` read as they will when the fit is nearly over, if that is known."""
+    epochs, loop = trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_loop
+    steps = loop.automatic_optimization.optim_progress.optimizer.step.total
+    now, last_step = (epochs.completed, steps.completed), min(trainer.estimated_stepping_batches, 2**31) - 1
+    try:
+        epochs.completed, steps.completed = max((trainer.max_epochs or 0) - 1, now[0]), int(max(last_step, now[1]))
+        yield
+    finally:
+        epochs.completed, steps.completed = now
 
 
 def before_batch_transfer(module: LightningModule, batch: Any, dataloader_idx: int) -> Any:
@@ -96,6 +117,7 @@ def summing_gradients_in(group: Any, strategy: Any) -> Any:
 def in_the_same_processes(strategy: Any, precision: Any) -> dict[str, Any]:
     """Trainer arguments for another fit on the ranks that a DDP strategy has started."""
     other = copy.copy(strategy)
+    strip(other)
     vars(other).update(_launcher=None, _configure_launcher=lambda: None, _model=None, _lightning_module=None)
     vars(other).update(_precision_plugin=precision, _model_averager=None, _pl_static_graph_delay_done=False)
     other._accelerator, other.optimizers, other.lr_scheduler_configs = None, [], []

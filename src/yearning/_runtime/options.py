@@ -13,6 +13,8 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.measures import Measure, choose_measure
 from yearning.analysis.tasks import Task, TaskName
 
+BY_SOURCE = "train_by_source"  # a sample of train with as many of each source. What is given for train holds for it
+
 
 @dataclass(frozen=True, eq=False)
 class Options:
@@ -74,7 +76,7 @@ class Yardstick:
 def column_of(given: Any, option: str, name: str, split: Split) -> Array | None:
     """The values of an option that is a batch key, a function of the batch, or a dict by split name."""
     if isinstance(given, Mapping):
-        given = given.get(name)
+        given = given.get("train" if name == BY_SOURCE else name)
     elif not (given is None or isinstance(given, str | int) or callable(given)):
         raise TypeError(
             f"`{option}` must be a key into the batch, a function of the batch, or a dict by split name, "

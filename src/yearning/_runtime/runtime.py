@@ -12,7 +12,7 @@ from torchmetrics import Metric
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.loaders import Loaders, Stage
 from yearning._runtime.data.split import Split
-from yearning._runtime.evaluator import Evaluator, Job
+from yearning._runtime.evaluator import Alteration, Evaluator, Job
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.options import Options
 from yearning._runtime.ranks import Ranks, refuse_unsupported_strategy
@@ -45,6 +45,14 @@ class Follower(Client, Protocol):
 
     def missed(self, error: Exception) -> None:
         """Told that an evaluation failed."""
+
+
+@runtime_checkable
+class Dispensable(Client, Protocol):
+    """A client whose callback has other work, which goes on if its splits can't be evaluated."""
+
+    def excused(self, error: Exception) -> None:
+        """Told, before training, that it will get no evaluations."""
 
 
 class Runtime:
@@ -80,12 +88,20 @@ class Runtime:
         ):
             return
         with undisturbed():
-            plans = {client: self._plan(client) for client in self._clients}
+            plans = {}
+            for client in self._clients:
+                with self._excusing([client]):
+                    plans[client] = self._plan(client)
             for evaluator, jobs in self._by_evaluator(plans).items():
-                evaluator.rehearse(jobs, is_proven=is_proven)
-            for client, evaluator in self._evaluators.items():
-                client.check(evaluator.readers["dev"].task, evaluator.trials, evaluator.objection)
+                with self._excusing([client for client in plans if self._evaluators[client] is evaluator]):
+                    evaluator.rehearse(jobs, is_proven=is_proven)
+            for client, evaluator in list(self._evaluators.items()):
+                with self._excusing([client]):
+                    client.check(evaluator.readers["dev"].task, evaluator.trials, evaluator.objection)
         self._is_prepared = True
+
+    def serves(self, client: object) -> bool:
+        return client in self._evaluators
 
     def before_batch(self, batch_idx: int, dataloader_idx: int) -> None:
         """Evaluate inside the validation or test loop, where the weights are the ones being validated."""
@@ -113,12 +129,15 @@ class Runtime:
             evaluator.done.clear()
         return True
 
-    def measure(self, client: Client) -> dict[str, Evaluation]:
-        """Evaluate one client's splits now. Raises if that fails."""
+    def measure(self, client: Client, alterations: Mapping[str, Alteration] | None = None) -> dict[str, Evaluation]:
+        """Evaluate one client's splits now; or, under each of the `alterations`, its only one. Raises if that fails."""
         self.catalog.recheck()
         self.prepare()
         with undisturbed():
             plan = self._plan(client)
+        if alterations is not None:
+            (job,) = plan.values()
+            plan = {name: job._replace(alter=alter) for name, alter in alterations.items()}
         evaluator = self._evaluators[client]
         try:
             evaluator.evaluate(list(plan.values()))
@@ -142,9 +161,9 @@ class Runtime:
         self.measured_at = (self.trainer.global_step, self.trainer.current_epoch)
         self.catalog.recheck()
         plans: dict[Follower, dict[str, Job]] = {client: {} for client in self._followers}
-        self._plans = plans
         with self._survived(plans, None):
             self.prepare()
+        self._plans = plans = {client: {} for client in plans if self.serves(client)}
         for client in list(plans):
             with self._survived(plans, client), undisturbed():
                 plans[client] = self._plan(client)
@@ -169,12 +188,26 @@ class Runtime:
         return jobs
 
     @contextmanager
+    def _excusing(self, clients: Sequence[Client]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            excused = [client for client in clients if isinstance(client, Dispensable)]
+            if len(excused) < len(clients):
+                raise
+            for client in excused:
+                del self._evaluators[client]
+                client.excused(error)
+            self._clients = list(filter(self.serves, self._clients))
+            self._followers = list(filter(self.serves, self._followers))
+
+    @contextmanager
     def _survived(self, plans: dict[Follower, dict[str, Job]], culprit: Client | Evaluator | None) -> Iterator[None]:
         """Once training has begun, a failure costs the callbacks concerned one evaluation and nothing else."""
         try:
             yield
         except Exception as error:
-            for client in [c for c in plans if culprit in (None, c, self._evaluators[c])]:
+            for client in [c for c in plans if culprit in (None, c, self._evaluators.get(c))]:
                 del plans[client]
                 client.missed(error)
             warnings.warn(f"yearning skipped an evaluation: {type(error).__name__}: {error}", stacklevel=1)

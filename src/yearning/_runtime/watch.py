@@ -1,6 +1,6 @@
 """Getting dev outcomes from the validation pass that the Trainer runs anyway."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from yearning._runtime.isolation import undisturbed
 from yearning._runtime.ranks import Ranks
 from yearning._runtime.reading.step_reader import StepReader
 from yearning._runtime.reading.tap import sensitive_to_listening
+from yearning._runtime.wrapping import wrapping
 
 
 class Watch:
@@ -28,12 +29,7 @@ class Watch:
             self._reader, strategy = reader, trainer.strategy
             leave_before = sensitive_to_listening(trainer.lightning_module)
             self._tap = self._undo.enter_context(self._reader.tap().installed(leave_before=leave_before))
-            self._step = strategy.validation_step
-            if "validation_step" in vars(strategy):
-                self._undo.callback(setattr, strategy, "validation_step", self._step)
-            else:
-                self._undo.callback(delattr, strategy, "validation_step")
-            vars(strategy)["validation_step"] = self._watched_step
+            self._undo.enter_context(wrapping(strategy, "validation_step", self._watched_step))
 
     def close(self) -> None:
         self._undo.close()
@@ -51,10 +47,10 @@ class Watch:
             return False
         return True
 
-    def _watched_step(self, *args: Any, **kwargs: Any) -> Any:
+    def _watched_step(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.position[0] not in self._tallies:
-            return self._step(*args, **kwargs)
-        return self._tap.run(partial(self._step, *args, **kwargs), self._receive)[0]
+            return step(*args, **kwargs)
+        return self._tap.run(partial(step, *args, **kwargs), self._receive)[0]
 
     def _receive(self, predictions: Tensor, targets: Tensor) -> None:
         index, batch_idx = self.position

@@ -39,6 +39,7 @@ class Measurements:
 class Measure(ABC):
     name: str
     is_rate: bool
+    takes_costs = True
 
     @abstractmethod
     def estimate(self, measured: Measurements, costs: Array | None) -> Estimate: ...
@@ -88,6 +89,7 @@ class MetricError(Measure):
     ) -> None:
         """`trial` is the metric's result on a few batches."""
         self._metric, self._counted = metric, CountMetric.matching(metric, task)
+        self.takes_costs = self._counted is not None
         self._is_score = bool(metric.higher_is_better)
         self.name, self.is_rate = f"1 - {name}" if self._is_score else name, task.is_rate and metrics.is_rate(metric)
         problem = None

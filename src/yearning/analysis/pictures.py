@@ -2,9 +2,16 @@
 
 import io
 import textwrap
+from collections.abc import Iterable, Mapping
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from yearning.analysis.arrays import Array
+from yearning.analysis.estimate import Estimate
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
 ORANGE, SKY, BLUE, GREEN, GREY, INK = "#D55E00", "#56B4E9", "#0072B2", "#009E73", "#D9D9D9", "#222222"
@@ -19,11 +26,34 @@ class _NotebookFigure(Figure):
         return buffer.getvalue()
 
 
-def new_axes(height: float) -> Axes:
-    box = (0.12, 0.55 / height, 0.85, 1 - 1.2 / height)  # fixed margins: a layout engine draws twice
+def new_axes(height: float, left: float = 0.12) -> Axes:
+    box = (left, 0.55 / height, 0.97 - left, 1 - 1.2 / height)  # fixed margins: a layout engine draws twice
     return _NotebookFigure(figsize=(8, height), dpi=110).add_axes(box)
 
 
 def finish(ax: Axes, title: str) -> None:
     ax.set_title(textwrap.fill(title, 85, max_lines=2), loc="left", fontsize=10.5, pad=16, y=1, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
+
+
+def show_errors(axis: Axis, name: str, *, is_rate: bool) -> None:
+    axis.set_label_text(name, parse_math=False)
+    if is_rate:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def whiskers(estimates: Iterable[Estimate]) -> tuple[Array, Array]:
+    """Values, and the (2, n) lengths of their intervals, as `errorbar` takes them."""
+    value, low, high = np.array([(item.value, *item.bounds) for item in estimates]).T
+    return value, np.nan_to_num([value - low, high - value], posinf=0)
+
+
+def bars(ax: Axes | None, errors: Mapping[str, Estimate], title: str, name: str, *, is_rate: bool) -> Axes:
+    ax = new_axes(1.4 + 0.45 * len(errors), left=0.25) if ax is None else ax
+    values, lengths = whiskers(errors.values())
+    ax.barh(list(errors), values, xerr=lengths, height=0.6, color=SKY, ecolor=INK, capsize=3)
+    ax.invert_yaxis()
+    ax.set_xlim(0, None)
+    show_errors(ax.xaxis, name, is_rate=is_rate)
+    finish(ax, title)
+    return ax

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+import numpy as np
+
 from yearning.analysis.estimate import Estimate
 
 
@@ -26,6 +28,6 @@ def _plain(value: Any) -> Any:
         return plain_fields(value)
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+    if isinstance(value, tuple | np.ndarray):
+        return [_plain(item) for item in (value if isinstance(value, tuple) else value.tolist())]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

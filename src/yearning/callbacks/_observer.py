@@ -24,7 +24,10 @@ _MOST_TIME_SAVING = 0.02
 
 
 class Observer(Callback, ABC):
-    """The first observer of a Trainer leads: it drives the runtime and the saving for them all."""
+    """The first observer of a Trainer leads: it drives the runtime and the saving for them all.
+
+    Its hooks pass on to the next base class, so that a callback can be an `Intervention` too.
+    """
 
     _runtime: Runtime
 
@@ -51,7 +54,7 @@ class Observer(Callback, ABC):
     # What a subclass provides.
 
     @abstractmethod
-    def _new_client(self) -> Client:
+    def _new_client(self, stage: str) -> Client | None:
         """What tells the runtime which splits to evaluate. Asked once, as each stage begins."""
 
     @abstractmethod
@@ -87,12 +90,13 @@ class Observer(Callback, ABC):
     # Lightning's hooks.
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
         observers = _observers_of(trainer)
         self._led = []
         if observers[0] is not self or stage == "predict":
             return
         earlier = self._runtime.catalog.loaders if hasattr(self, "_runtime") else None
-        clients = [observer._new_client() for observer in observers]
+        clients = [client for observer in observers if (client := observer._new_client(stage)) is not None]
         runtime = Runtime(trainer, cast(Stage, getattr(stage, "value", stage)), clients, earlier)
         self._has_charts, self._next_save = stage != "fit", time.monotonic() + _SECONDS_BETWEEN_SAVES
         for observer in observers:
@@ -100,6 +104,7 @@ class Observer(Callback, ABC):
         self._led = observers
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
         if self._led:
             self._runtime.prepare()
             self._claim_folder()
@@ -107,6 +112,7 @@ class Observer(Callback, ABC):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
         if self._led and batch_idx == 0:
             self._runtime.prepare()  # a lazy module can't be tried before its first step
 
@@ -135,9 +141,14 @@ class Observer(Callback, ABC):
         if self._runtime.stage == "fit" and time.monotonic() > self._next_save:
             self._save_all()
 
-    on_train_epoch_end = on_test_epoch_end = on_validation_epoch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_epoch_end(trainer, pl_module)
+        self.on_validation_epoch_end(trainer, pl_module)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().teardown(trainer, pl_module, stage)
         if not self._led:
             return
         summaries = {observer: summary for observer in self._led if (summary := observer._summary())}
@@ -154,12 +165,14 @@ class Observer(Callback, ABC):
                     terminal.show(observer._prefix, summary + where)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        super().on_exception(trainer, pl_module, exception)
         if self._led:
             self._leave(trainer)
 
     def __getstate__(self) -> dict[str, Any]:
         self._receive()
-        return {name: value for name, value in vars(self).items() if name != "_runtime"} | {"_led": []}
+        state = cast(dict[str, Any], super().__getstate__())
+        return {name: value for name, value in state.items() if name != "_runtime"} | {"_led": []}
 
     def _join(self, runtime: Runtime, siblings: list["Observer"]) -> None:
         self._receive()

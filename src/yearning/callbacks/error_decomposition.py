@@ -14,16 +14,18 @@ from yearning._runtime import scalars
 from yearning._runtime.data.audit import Auditor, Finding
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.split import Split
-from yearning._runtime.options import Options, Yardstick
+from yearning._runtime.options import BY_SOURCE, Options, Yardstick
 from yearning._runtime.runtime import Follower
 from yearning._runtime.tally import Evaluation
 from yearning._runtime.training_loss import TrainingLoss
+from yearning._runtime.weighting.errors import SourceErrors
 from yearning.analysis.decomposition import dev_sets
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import Goals, Measured
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.tasks import Task, TaskName
+from yearning.analysis.weighting.result import Source
 from yearning.callbacks._observer import Observer
 from yearning.report import decomposition as views
 from yearning.report import files
@@ -31,6 +33,10 @@ from yearning.report.failures import reporting
 from yearning.report.tensorboard import Board, Charts
 
 _BAD_EXAMPLES_SHARE = 0.1  # a model that has diverged fails on far more
+_UNWEIGHTED_TRAIN_DEV = (
+    "The train-dev that was given is left out: it lacks a source, or its examples' weights can't be told. Split it "
+    "from the whole training set, with `hold_out(ConcatDataset(...), ...)`, and give any arrays for that whole."
+)
 
 
 class ErrorDecomposition(Observer):
@@ -64,6 +70,7 @@ class ErrorDecomposition(Observer):
     _history: list[Decomposition]
     _loss: TrainingLoss
     _auditor: Auditor
+    _weights: SourceErrors | None
     _evaluations: Mapping[str, Evaluation]  # behind the latest result of this stage
     _constants: dict[str, float]  # each dev set's error for a constant answer
 
@@ -109,7 +116,7 @@ class ErrorDecomposition(Observer):
         self._receive()
         return list(self._history)
 
-    def _new_client(self) -> Follower:
+    def _new_client(self, stage: str) -> Follower:
         return self
 
     def extra_metrics(self) -> list[Metric]:
@@ -130,6 +137,8 @@ class ErrorDecomposition(Observer):
         for option, given in (("groups", self.options.groups), ("costs", self._yardstick.costs)):
             if isinstance(given, Mapping):
                 dev_sets.check_split_names(given, option, list(splits), complete=option == "costs")
+        self._weights = SourceErrors.of(self._runtime.trainer, catalog)
+        splits |= self._weights.splits(self._train, self._yardstick.sample) if self._weights else {}
         self._split_costs = {name: self._yardstick.costs_of(name, split) for name, split in splits.items()}
         return splits
 
@@ -142,7 +151,9 @@ class ErrorDecomposition(Observer):
         trainer, measure = self._runtime.trainer, self._measure
         self._constants = {name: self._constant_answer_error(name, evaluations[name]) for name in self._dev_names}
         splits = {name: self._measured(name, evaluation) for name, evaluation in evaluations.items()}
+        sources = self._weigh(splits, evaluations)
         result = dev_sets.judge_each(splits, self._dev_names, self._goals, measure.name, is_rate=measure.is_rate)
+        result = replace(result, sources=sources)
         if self._runtime.stage == "fit":
             result = replace(result, epoch=trainer.current_epoch, step=trainer.global_step)
             self._history.append(result)
@@ -186,7 +197,7 @@ class ErrorDecomposition(Observer):
             self._auditor.expect(json.loads(state_dict["json"])["splits"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_evaluations": {}, "_auditor": Auditor()}
+        return super().__getstate__() | {"_evaluations": {}, "_auditor": Auditor(), "_weights": None}
 
     def _start(self, *, afresh: bool) -> None:
         if afresh:
@@ -223,6 +234,26 @@ class ErrorDecomposition(Observer):
             objection=finding.objection or self._objection,
             notes=[where] if broken else finding.notes,
         )
+
+    def _weigh(self, splits: dict[str, Measured], evaluations: Mapping[str, Evaluation]) -> dict[str, Source]:
+        """Put the weighted errors into `splits`, so that examples that are weighted away count as neither gap."""
+        if self._weights is None:
+            return {}
+        error, sources, objection = self._weights.train(evaluations, self._measure, self._split_costs[BY_SOURCE])
+        train, by_source = splits["train"], splits.pop(BY_SOURCE)
+        splits["train"] = replace(train, objection=train.objection or objection)
+        if error is not None:
+            notes = ["Examples like train count for as much here as they do in the loss."]
+            if "train_dev" in splits:
+                evaluation, costs = evaluations["train_dev"], self._split_costs["train_dev"]
+                if (weights := self._weights.in_split(evaluation.split)) is None:
+                    notes.append(_UNWEIGHTED_TRAIN_DEV)
+                    del splits["train_dev"]
+                else:
+                    weighted = self._measure.estimate(evaluation, weights if costs is None else weights * costs)
+                    splits["train_dev"] = replace(splits["train_dev"], error=weighted)
+            splits["train"] = replace(train, error=error, examples=by_source.examples, notes=[*train.notes, *notes])
+        return sources
 
     def _document(self) -> dict[str, Any]:
         return {

@@ -141,7 +141,7 @@ class LearningCurve(Observer):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_auditor": Auditor(), "_gauge": None, "_main": None, "_sweep": None}
 
-    def _new_client(self) -> Gauge:
+    def _new_client(self, stage: str) -> Gauge:
         self._auditor = Auditor()
         self._gauge = Gauge(
             self.options, self._yardstick, clean_train=self._clean_train, dev=self._dev, auditor=self._auditor

@@ -1,15 +1,13 @@
 """How a decomposition is logged and charted."""
 
 import math
-import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from yearning.analysis.decomposition.dev_sets import test_name
 from yearning.analysis.decomposition.gaps import GAPS, measurable
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.estimate import Estimate
-from yearning.report.tensorboard import Board, Charts, band
+from yearning.report.tensorboard import Board, Charts, band, lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,9 +43,6 @@ def charts(result: Decomposition, prefix: str) -> Charts:
     )
     errors = [f"{prefix}/{split}/error" for split in splits]
     gaps = [f"{prefix}/{name}" for name in result.gaps]
-
-    def lines(of: Sequence[str]) -> list[Any]:
-        return ["Multiline", [f"^{re.escape(tag)}$" for tag in of]]
 
     bands = {tag.removeprefix(f"{prefix}/"): ["Margin", band(tag)] for tag in (*errors, *gaps)}
     return {prefix: {"errors": lines(errors), "gaps": lines(gaps)}, f"{prefix}: 95% intervals": bands}

@@ -1,11 +1,13 @@
 """Charts, pictures and text for the TensorBoard writers of a Trainer's loggers."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from yearning.analysis.arrays import Array
 from yearning.analysis.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -38,13 +40,25 @@ class Board:
 
         canvas = FigureCanvasAgg(figure)
         canvas.draw()
+        self.add_image(tag, np.asarray(canvas.buffer_rgba())[..., :3])
+
+    def add_image(self, tag: str, pixels: Array) -> None:
         for writer in self._writers:
-            writer.add_image(tag, np.asarray(canvas.buffer_rgba())[..., :3], self._step, dataformats="HWC")
+            writer.add_image(tag, pixels, self._step, dataformats="HWC")
+
+    def add_audio(self, tag: str, samples: Array, sample_rate: int) -> None:
+        for writer in self._writers:
+            writer.add_audio(tag, samples, self._step, sample_rate)
 
     def add_charts(self, charts: Charts) -> None:
         """TensorBoard shows only the first layout of a run, so give it every callback's at once."""
         for writer in self._writers:
             writer.add_custom_scalars(charts)
+
+
+def lines(tags: Iterable[str]) -> list[Any]:
+    """A chart with a line for each tag."""
+    return ["Multiline", [f"^{re.escape(tag)}$" for tag in tags]]
 
 
 def band(tag: str) -> list[str]:

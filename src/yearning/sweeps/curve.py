@@ -1,7 +1,7 @@
 """The sweep behind a learning curve, which the function and the callback share."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from yearning._runtime.ranks import Ranks
-from yearning._runtime.refit import signature
 from yearning._runtime.refit.refit import Refit, seed_of
 from yearning._runtime.refit.rehearsal import Rehearsal
 from yearning.analysis.curves.plan import Plan
@@ -18,7 +17,6 @@ from yearning.analysis.curves.rules import AUGMENTED, judge
 from yearning.analysis.curves.runs import Run
 from yearning.analysis.curves.subsets import Pool
 from yearning.analysis.estimate import check_level
-from yearning.report import terminal
 from yearning.sweeps.crew import CrewRequest
 from yearning.sweeps.jobs import Job, Report
 from yearning.sweeps.runner import Sweep
@@ -80,16 +78,8 @@ class CurveSweep:
 
     def open(self, store: Store) -> None:
         """Raises if the store holds fits of other settings or data."""
-        settings = {"`seed`": repr(self._request.plan.seed), **self._rehearsal.settings}
-        start = self._rehearsal.start
-
-        def difference(stored: Mapping[str, Any]) -> str | None:
-            tensor = signature.other_weights(stored.get("initial weights", start), start)
-            weights = tensor and f"the initial weights changed, in {tensor}, by more than a new random draw would"
-            return signature.difference(stored["settings"], settings) or weights
-
         self._store = store
-        self._ranks.from_first(lambda: store.open({"settings": settings, "initial weights": start}, difference))
+        self._ranks.from_first(lambda: store.open_for(self._rehearsal, {"`seed`": repr(self._request.plan.seed)}))
         self._loaded()  # a damaged file is better found now
 
     def stop_at(self, steps: int) -> None:
@@ -99,14 +89,8 @@ class CurveSweep:
         self._suffix = f".to-step-{steps}"
 
     def run(self, *, verbose: bool, show_progress: bool) -> None:
-        sweep = self._sweep = self._loaded()
-        if verbose and self._ranks.rank == 0 and sweep.jobs:
-            kept = f", {len(sweep.results)} done already" if sweep.results else ""
-            terminal.say(
-                f"Learning curve: {len(sweep.jobs)} to fit{kept}. If it is cut short, go on with "
-                f"resume_dir={str(self._store.folder)!r}"
-            )
-        sweep.run("Learning curve", show_progress=verbose and show_progress)
+        self._sweep = self._loaded()
+        self._sweep.run("Learning curve", verbose=verbose, show_progress=show_progress)
 
     def curve(self, main_fit: Sequence[Run] = (), *, objection: str | None = None, notes: Sequence[str] = ()) -> Curve:
         """Of the fits that have ended so far."""
@@ -125,7 +109,7 @@ class CurveSweep:
             is_rate=rehearsal.measure.is_rate,
             budget=self._request.plan.budget,
             objection=objection or rehearsal.objection,
-            notes=list(dict.fromkeys([*notes, *rehearsal.notes])),
+            notes=list(dict.fromkeys([*notes, *rehearsal.notes, *rehearsal.census.notes])),
         )
         return replace(curve, folder=self._store.folder if self._sweep else None)
 

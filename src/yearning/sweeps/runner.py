@@ -11,6 +11,7 @@ import torch
 from tqdm import tqdm
 
 from yearning._runtime.ranks import Ranks
+from yearning.report import terminal
 from yearning.sweeps.cluster import run_on_ray
 from yearning.sweeps.crew import Crew
 from yearning.sweeps.jobs import Job, Message, Work, attempt
@@ -37,11 +38,15 @@ class Sweep:
         stored = self.ranks.from_first(lambda: {job.name: self.store.load(job.name) for job in self.jobs})
         self.results |= {name: result for name, result in stored.items() if result is not None}
 
-    def run(self, title: str, *, show_progress: bool) -> None:
+    def run(self, title: str, *, verbose: bool, show_progress: bool) -> None:
         jobs = sorted((job for job in self.jobs if job.name not in self.results), key=lambda job: -job.cost)
+        if verbose and self.ranks.rank == 0 and self.jobs:
+            kept = f", {len(self.results)} done already" if self.results else ""
+            where = f"resume_dir={str(self.store.folder)!r}"
+            terminal.say(f"{title}: {len(self.jobs)} to fit{kept}. If it is cut short, go on with {where}")
         if not jobs:
             return
-        bar = _Bar(title, jobs, len(self.crew.devices), is_shown=show_progress and self.ranks.rank == 0)
+        bar = _Bar(title, jobs, len(self.crew.devices), is_shown=verbose and show_progress and self.ranks.rank == 0)
         with closing(bar), closing(self._messages(jobs, bar.update)) as messages:
             for job, message in messages:
                 if message.is_last:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from yearning._runtime.refit import signature
+from yearning._runtime.refit.rehearsal import Rehearsal
 from yearning.report import files
 
 _SETTINGS = "settings.json"
@@ -38,6 +40,17 @@ class Store:
                 f"The fits in {self.folder} can't be reused: {reason}. Go back to what they were run with, or give "
                 f"another `resume_dir`. If that makes no difference to training, delete its entry from {path.name}."
             )
+
+    def open_for(self, rehearsal: Rehearsal, own_settings: Mapping[str, str]) -> None:
+        """Raises if it holds fits of another recipe, other data or other initial weights."""
+        settings, start = {**own_settings, **rehearsal.settings}, rehearsal.start
+
+        def difference(stored: Mapping[str, Any]) -> str | None:
+            tensor = signature.other_weights(stored.get("initial weights", start), start)
+            weights = tensor and f"the initial weights changed, in {tensor}, by more than a new random draw would"
+            return signature.difference(stored["settings"], settings) or weights
+
+        self.open({"settings": settings, "initial weights": start}, difference)
 
     def load(self, name: str) -> dict[str, Any] | None:
         path = self._fits / f"{name}.json"

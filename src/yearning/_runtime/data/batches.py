@@ -64,6 +64,34 @@ def copied(batch: Any) -> Any:
     return rebuilt(batch, lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else copy.copy(leaf))
 
 
+def taken(batch: Any, rows: Array, count: int) -> Any:
+    """A new batch of these `rows` of one that has `count`. The examples may be on a part's second axis."""
+
+    def take(leaf: Any) -> Any:
+        if count not in shape(leaf)[:2]:
+            return leaf
+        if isinstance(leaf, list | tuple):
+            return type(leaf)(leaf[row] for row in rows)
+        return leaf[rows] if len(leaf) == count else leaf[:, rows]
+
+    return rebuilt(batch, take)
+
+
+def field_of(batch: Any, key: str | int) -> Any:
+    """An item of a sequence or a mapping, or an attribute of a named tuple or a dataclass."""
+    is_attribute = isinstance(key, str) and (isinstance(batch, tuple) or not hasattr(batch, "__getitem__"))
+    return getattr(batch, str(key)) if is_attribute else batch[key]
+
+
+def tensors_in(item: Any) -> Iterator[Tensor]:
+    """Those among the arguments or results of a torch function."""
+    if isinstance(item, Tensor):
+        yield item
+    elif isinstance(item, list | tuple):
+        for part in item:
+            yield from tensors_in(part)
+
+
 def are_alike(batches: list[Any]) -> bool:
     """Whether batches from the default collate function differ only in their number of rows."""
     return len({tuple((type(leaf), shape(leaf)[1:]) for leaf in leaves(batch)) for batch in batches}) == 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from yearning._runtime.data.indexed import IndexedSplit
+from yearning._runtime.data.indexed import IndexedSplit, Strata
 from yearning._runtime.data.loaders import Loaders, by_name
 from yearning._runtime.data.origins import Indices
 from yearning._runtime.data.recipe import Recipe, is_in_dataset_order, is_indexed, population
@@ -21,7 +21,7 @@ class Catalog:
 
     def __init__(self, loaders: Loaders, ranks: Ranks, *, most_batches: int) -> None:
         self.loaders = loaders
-        self._ranks = ranks
+        self.ranks = ranks
         self._most_batches = most_batches  # of `fast_dev_run`; 0 for no limit
         self._splits: dict[Hashable, Split] = {}
         self._checked: set[Hashable] = set()
@@ -39,18 +39,28 @@ class Catalog:
     def is_trial_run(self) -> bool:
         return bool(self._most_batches)
 
-    def train(self, given: Any, sample: int | None) -> Split:
+    def train(self, given: Any, sample: int | None, strata: Strata | None = None) -> Split:
+        """With `strata`, the sample has about as many examples of each."""
         if given is not None:
-            return self._split("train", given, "train", sample, is_given=True)
+            return self._split("train", given, "train", sample, is_given=True, strata=strata)
         loaders = self.loaders.of("train")
         if len(loaders) != 1:
             found = f"{len(loaders)} training loaders" if loaders else "no training data"
             raise ValueError(f"The Trainer has {found}. Give the examples that the model trains on as `train=`.")
-        return self._split("train", next(iter(loaders.values())), "train", sample, is_given=False)
+        return self._split("train", next(iter(loaders.values())), "train", sample, is_given=False, strata=strata)
 
     def train_dev(self, given: Any) -> Split | None:
         source = self.loaders.train_dev() if given is None else given
         return None if source is None else self._split("train_dev", source, "train", is_given=True)
+
+    def held_out(self, given: Any, sample: int) -> Split:
+        """Examples that are not trained on: those given, or else train-dev's, or else dev's."""
+        source, name = (self.loaders.train_dev(), "train_dev") if given is None else (given, "held_out")
+        if source is not None:
+            return self._split(name, source, self.loaders.dev_loop, sample, is_given=True)
+        if not (sources := self.loaders.of(self.loaders.dev_loop)):
+            raise ValueError("There are no held-out examples. Give the Trainer validation data, or give `held_out=`.")
+        return self._split("dev", next(iter(sources.values())), self.loaders.dev_loop, sample, is_given=False)
 
     def dev(self, given: Any) -> dict[str, Split]:
         loop = self.loaders.dev_loop
@@ -67,24 +77,33 @@ class Catalog:
         """The Trainer's own training datasets, and what it draws from each. A stream's can't be told."""
         loaders = [loader for loader in self.loaders.of("train").values() if isinstance(loader, DataLoader)]
         limit = self.loaders.train_batch_limit
-        return [(loader.dataset, population(loader, self._ranks, limit)) for loader in filter(is_indexed, loaders)]
+        return [(loader.dataset, population(loader, self.ranks, limit)) for loader in filter(is_indexed, loaders)]
 
     def validation_index(self, split: Split) -> int | None:
         """Which of the Trainer's validation loaders the split is, if any."""
         loaders = self.loaders.of(self.loaders.dev_loop).values()
         return next((index for index, loader in enumerate(loaders) if loader is split.source), None)
 
-    def _split(self, name: str, source: Any, loop: Loop, sample: int | None = None, *, is_given: bool) -> Split:
-        key = (name, loop, id(source) if is_given else None, sample)
+    def _split(
+        self,
+        name: str,
+        source: Any,
+        loop: Loop,
+        sample: int | None = None,
+        *,
+        is_given: bool,
+        strata: Strata | None = None,
+    ) -> Split:
+        key = (name, loop, id(source) if is_given else None, sample, strata is not None)
         split = self._splits.get(key)
         is_current = split is not None and split.source is source
         if split is not None and is_current and key not in self._checked:
-            is_current = not any(self._ranks.gather(split.has_changed))
+            is_current = not any(self.ranks.gather(split.has_changed))
         if not is_current:
             if split is not None:
                 self._splits.pop(key).drop_cache()
             try:
-                self._splits[key] = self._build(name, source, loop, sample, is_given)
+                self._splits[key] = self._build(name, source, loop, sample, is_given, strata)
             except (RuntimeError, LookupError, AttributeError) as error:
                 raise ValueError(
                     f"The {name} split can't be read and batched: {error!r}. Give a dataset of examples, which is "
@@ -94,7 +113,9 @@ class Catalog:
         self._splits[key].is_given = is_given
         return self._splits[key]
 
-    def _build(self, name: str, source: Any, loop: Loop, sample: int | None, is_given: bool) -> Split:
+    def _build(
+        self, name: str, source: Any, loop: Loop, sample: int | None, is_given: bool, strata: Strata | None
+    ) -> Split:
         if isinstance(source, str | bytes | Mapping) or not (is_indexed(source) or hasattr(source, "__iter__")):
             raise TypeError(f"`{name}` must be a dataset or a DataLoader, not a {type(source).__name__}.")
         role: Role = "train" if loop == "train" else "test" if loop == "test" else "dev"
@@ -108,11 +129,11 @@ class Catalog:
         # To the Trainer any iterable is a loader: a list that it was given holds batches, not examples.
         if not is_indexed(source) or not (is_given or isinstance(source, DataLoader)):
             limit = self._most_batches or (None if is_given else self.loaders.stream_limit(loop))
-            return StreamedSplit(name, role, source, self._ranks, batch_limit=limit, **common)
+            return StreamedSplit(name, role, source, self.ranks, batch_limit=limit, **common)
         # A limit on training says what is trained on. One on dev is ignored: a sorted prefix would mislead.
         limit = self.loaders.train_batch_limit if loop == "train" and not is_given else None
-        drawn = population(source, self._ranks, limit) if isinstance(source, DataLoader) else range(len(source))
-        return IndexedSplit(name, role, source, self._ranks, population=drawn, **common)
+        drawn = population(source, self.ranks, limit) if isinstance(source, DataLoader) else range(len(source))
+        return IndexedSplit(name, role, source, self.ranks, population=drawn, strata=strata, **common)
 
     def _recipe(self, source: Any, loop: Loop) -> Recipe:
         """A loader's own way of batching; for a bare dataset, that of the Trainer's loader for such data."""

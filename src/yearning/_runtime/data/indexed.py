@@ -1,7 +1,7 @@
 """A split whose examples can be fetched by index."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ _PROBE_EXAMPLES = 32
 _FEWEST_JOINED = 4
 _MOST_HASHED_ROWS, _MOST_HASHED_BYTES = 200_000, 2**30
 
+Strata = Callable[[Any], Array | None]  # from a dataset to a number for each example, if that can be told
+
 
 class IndexedSplit(Split):
     def __init__(
@@ -33,16 +35,17 @@ class IndexedSplit(Split):
         recipe: Recipe,
         population: Indices,
         sample: int | None,
+        strata: Strata | None,
         cache_bytes: int,
     ) -> None:
         super().__init__(name, role, source, ranks)
         self._refuse_empty(len(population))
-        self._dataset: Any = source.dataset if isinstance(source, DataLoader) else source
+        self.dataset = source.dataset if isinstance(source, DataLoader) else source
         self._recipe, self._population, self.population = recipe, population, len(population)
-        self._indices = _sample(population, sample, shuffle=recipe.shuffle)
-        self._fetcher = Fetcher(self._dataset, self._indices, recipe)
-        self.origins = origins(self._dataset, population)
-        self._length = len(self._dataset)  # type: ignore[arg-type]
+        self._indices = _sample(population, sample, strata and strata(self.dataset), shuffle=recipe.shuffle)
+        self._fetcher = Fetcher(self.dataset, self._indices, recipe)
+        self.origins = origins(self.dataset, population)
+        self._length = len(self.dataset)
         self._checks = 0
 
         size = recipe.batch_size
@@ -99,7 +102,7 @@ class IndexedSplit(Split):
         return self._collated([rotated(self._probe_positions()[0])])[0] if is_possible else None
 
     def has_changed(self) -> bool:
-        if len(self._dataset) != self._length:
+        if len(self.dataset) != self._length:
             return True
         self._checks += 1
         with self._fetcher.undisturbed():
@@ -112,13 +115,13 @@ class IndexedSplit(Split):
         self._cache = []
 
     def own_groups(self) -> Array | None:
-        groups = self._dataset.groups if isinstance(self._dataset, Part) else None
+        groups = self.dataset.groups if isinstance(self.dataset, Part) else None
         return None if groups is None else self.column(groups, "groups")
 
     def population_hashes(self) -> Array:
         size, row_bytes = self.population, self._fetcher.row_bytes
         if row_bytes and len(self._indices) < size <= min(_MOST_HASHED_ROWS, _MOST_HASHED_BYTES // row_bytes):
-            return Fetcher(self._dataset, as_array(self._population), self._recipe).hashes(np.arange(size))
+            return Fetcher(self.dataset, as_array(self._population), self._recipe).hashes(np.arange(size))
         return self.hashes
 
     def rows_in_users_pass(self) -> list[int] | None:
@@ -177,10 +180,20 @@ class IndexedSplit(Split):
             return [Batch(copied(data), rows, rows) for data, rows, _, _ in self._fetcher.surveyed(groups)]
 
 
-def _sample(population: Indices, count: int | None, *, shuffle: bool) -> Array:
+def _sample(population: Indices, count: int | None, strata: Array | None, *, shuffle: bool) -> Array:
     if count is None or count >= len(population):
         indices = as_array(population)
+    elif strata is not None:
+        indices = _evenly(as_array(population), count, strata)
     else:
         picks = np.sort(np.random.default_rng(0).choice(len(population), count, replace=False))
         indices = picks + population.start if isinstance(population, range) else population[picks]
     return np.random.default_rng(0).permutation(indices) if shuffle else indices
+
+
+def _evenly(population: Array, count: int, strata: Array) -> Array:
+    """Take one of each stratum in turn, so that a small one is taken whole and leaves its room to the others."""
+    shuffled = np.random.default_rng(0).permutation(population)
+    shuffled = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    turns = np.arange(len(shuffled)) - np.searchsorted(strata[shuffled], strata[shuffled])
+    return np.sort(shuffled[np.argsort(turns, kind="stable")[:count]])

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, Dataset
 
+from yearning._runtime.data.tracking import untracked
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import hook_owners, is_kind
 from yearning._runtime.lightning_private import Loop, loaders_in_use, request_loaders
@@ -42,7 +43,8 @@ class Loaders:
         elif loop not in self._found:
             with undisturbed():
                 self._found[loop] = request_loaders(trainer, loop)
-        return by_name(self._found[loop], loop if loop in ("train", "test") else "dev")
+        found = by_name(self._found[loop], loop if loop in ("train", "test") else "dev")
+        return {name: untracked(loader) for name, loader in found.items()}
 
     def train_dev(self) -> Any:
         if "train_dev" not in self._found:

@@ -23,7 +23,7 @@ class PartSampler(data.DistributedSampler[int]):
         sampler = users_sampler(model)
         is_own_sharding = sampler is model and not _is_from_torch(sampler)
         self._ranks = Ranks() if is_own_sharding else ranks
-        self._model = sampler if _is_from_torch(sampler) else copy.deepcopy(sampler, {id(dataset): dataset})
+        self.imitated = sampler if _is_from_torch(sampler) else copy.deepcopy(sampler, {id(dataset): dataset})
         self.part, self.num_samples, self.seed, self.epoch = part, draws, seed, 0
         self.shuffle = type(sampler) is not data.SequentialSampler and getattr(sampler, "shuffle", True)
         self.was_used = False
@@ -46,7 +46,7 @@ class PartSampler(data.DistributedSampler[int]):
         return np.concatenate(passes)[self._ranks.rank : total : self._ranks.size]
 
     def _one_pass(self, generator: np.random.Generator, total: int) -> Array:
-        model, part = self._model, self.part
+        model, part = self.imitated, self.part
         if type(model) is data.WeightedRandomSampler:
             weights = to_numpy(model.weights)[part]
             count = total if model.replacement else min(total, len(part))

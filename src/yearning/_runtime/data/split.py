@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from yearning._runtime.data.batches import Batch
+from yearning._runtime.data.batches import Batch, field_of
 from yearning._runtime.data.origins import Origins, count_shared
 from yearning._runtime.ranks import Ranks
 from yearning.analysis.arrays import Array, per_example
@@ -28,6 +28,7 @@ class Split(ABC):
     population: int  # how many examples these were sampled from
     start: int  # where this rank's share begins
     has_index_ids: bool
+    dataset: Any
     is_random: bool = False  # the examples change from one read to the next
     has_random_collate: bool = False
     origins: Origins
@@ -95,7 +96,7 @@ class Split(ABC):
         """The value of `column` for each example, on every rank. `option` names it in errors."""
         if id(column) not in self._columns:
             if isinstance(column, str | int) or callable(column):
-                read = column if callable(column) else lambda batch: batch[column]
+                read = column if callable(column) else lambda batch: field_of(batch, column)
                 shares = self._ranks.gather(lambda: self._read_column(read, option))
                 values = np.concatenate([part for share in shares for part in share])
             else:

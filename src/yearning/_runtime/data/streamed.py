@@ -49,7 +49,7 @@ class StreamedSplit(Split):
         cache_bytes: int,
     ) -> None:
         super().__init__(name, role, source, ranks)
-        self._dataset = source.dataset if isinstance(source, DataLoader) else source
+        self.dataset = source.dataset if isinstance(source, DataLoader) else source
         self._recipe, self._batch_limit = recipe, batch_limit
         self._cache: dict[int, Batch] | None = None
         self._probes: list[Batch] = []
@@ -176,8 +176,8 @@ class StreamedSplit(Split):
         return False, bool(is_new.all() if was_cut_short else is_new.sum() > dropped)
 
     def _refuse_iterators(self) -> None:
-        attributes = getattr(self._dataset, "__dict__", None)
-        if any(isinstance(item, Iterator) for item in (attributes or {"": self._dataset}).values()):
+        attributes = getattr(self.dataset, "__dict__", None)
+        if any(isinstance(item, Iterator) for item in (attributes or {"": self.dataset}).values()):
             raise ValueError(
                 f"The {self.name} data comes from an iterator, and reading it would use it up. Give the "
                 f"callback a dataset that can be read again as `{self.name}=`; a few thousand examples will do."
@@ -185,11 +185,11 @@ class StreamedSplit(Split):
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[Iterator[Batch]]:
-        with undisturbed(self._dataset, self._recipe.collate), contextlib.closing(self._stream()) as stream:
+        with undisturbed(self.dataset, self._recipe.collate), contextlib.closing(self._stream()) as stream:
             yield stream
 
     def _stream(self) -> Generator[Batch, None, None]:
-        source, dataset, recipe = self.source, self._dataset, self._recipe
+        source, dataset, recipe = self.source, self.dataset, self._recipe
         if isinstance(source, DataLoader) and source.batch_sampler is None:  # its items are batches already
             source = DataLoader(
                 dataset, batch_size=None, sampler=_own_sampler(source), collate_fn=source.collate_fn, **self._workers

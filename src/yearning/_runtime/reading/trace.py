@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import FrameType
@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 from torchmetrics import Metric
 
-from yearning._runtime.data.batches import Batch, leaves
+from yearning._runtime.data.batches import Batch, leaves, tensors_in
 from yearning._runtime.isolation import StopStep
 from yearning._runtime.reading.losses import LOSSES, Function, operands
 
@@ -95,7 +95,7 @@ class Trace(TorchFunctionMode):
     ) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         self.is_compiled = self.is_compiled or _is_inside_compiled_code(sys._getframe())
-        inputs = list(_tensors((args, tuple(kwargs.values()))))
+        inputs = list(tensors_in((args, tuple(kwargs.values()))))
         if name.endswith("_like") or name.startswith("new_"):  # these borrow only a shape or a type
             inputs = inputs[1:]
         elif name.endswith("_as") or name == "to":
@@ -108,14 +108,14 @@ class Trace(TorchFunctionMode):
         if func in LOSSES:
             if self._record(func, args, kwargs, inputs) and not LOSSES[func].by_hand:
                 sources |= {_LOSS}
-                self.masks += [mask for mask in _tensors(kwargs.get("weight")) if self._is_mask(mask, is_scaled=True)]
+                self.masks += [mask for mask in tensors_in(kwargs.get("weight")) if self._is_mask(mask, is_scaled=True)]
             self._counts[func] += 1
         if name in _SQUASHING:
             sources |= {SQUASHED}
         elif any(isinstance(tensor, nn.Parameter) for tensor in inputs):
             sources -= {SQUASHED, MASKED}
         result = func(*args, **kwargs)
-        for tensor in _tensors(args[0] if name == "__setitem__" else result):
+        for tensor in tensors_in(args[0] if name == "__setitem__" else result):
             self._sources[tensor] = sources
         return result
 
@@ -151,7 +151,7 @@ class Trace(TorchFunctionMode):
     def _listen(self, root: nn.Module, stack: ExitStack) -> None:
         def finished(module: nn.Module, inputs: Any, output: Any) -> None:
             if self.first_layer is None:
-                self.first_layer, self.first_input = module, next(_tensors(inputs), None)
+                self.first_layer, self.first_input = module, next(tensors_in(inputs), None)
             self.last_finish = Finish(module, output, module not in self._counts_at)
             self._counts_at.setdefault(module, self._counts.copy())
 
@@ -182,14 +182,6 @@ class Trace(TorchFunctionMode):
 
 def batch_parts(sources: Sources) -> set[int]:
     return {source for source in sources if isinstance(source, int)}
-
-
-def _tensors(item: Any) -> Iterator[Tensor]:
-    if isinstance(item, Tensor):
-        yield item
-    elif isinstance(item, list | tuple):
-        for part in item:
-            yield from _tensors(part)
 
 
 def _is_inside_compiled_code(frame: FrameType | None) -> bool:

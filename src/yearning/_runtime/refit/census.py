@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
-from yearning._runtime.data.batches import digest, leaves, shape
+from yearning._runtime.data.batches import digest, field_of, leaves, shape
 from yearning._runtime.data.fetcher import Fetcher
 from yearning._runtime.data.origins import through
 from yearning._runtime.data.recipe import Recipe
@@ -49,7 +49,7 @@ def take_census(glance: Evaluation, indices: Array, groups: Any) -> Census:
     if isinstance(groups, str | int) or callable(groups):
         if not split.has_index_ids:
             raise ValueError("The collate function sorts or drops examples, so `groups` can't be matched to them.")
-        readers["groups"] = lambda batch, rows: groups(batch) if callable(groups) else batch[groups]
+        readers["groups"] = lambda batch, rows: groups(batch) if callable(groups) else field_of(batch, groups)
     elif groups is not None:
         columns["groups"] = per_example(groups, "groups for train", len(dataset))[indices]
 

@@ -118,16 +118,21 @@ class _TensorLoader(DataLoader[Any]):
     """Cuts batches straight out of a `TensorDataset`, rather than example by example."""
 
     def __iter__(self) -> Iterator[list[Tensor]]:  # type: ignore[override]
+        return (batch for _, batch in self.indexed_batches())
+
+    def indexed_batches(self) -> Iterator[tuple[Array, list[Tensor]]]:
         assert isinstance(self.sampler, PartSampler)
-        found = backing_tensors(self.dataset, self.sampler.order())
+        order, size = self.sampler.order(), self.batch_size or 1
+        found = backing_tensors(self.dataset, order)
         assert found
         tensors, rows = found
-        for batch in torch.from_numpy(rows).split(self.batch_size or 1)[: len(self)]:
-            yield [tensor.index_select(0, batch.to(tensor.device)) for tensor in tensors]
+        for number, batch in enumerate(torch.from_numpy(rows).split(size)[: len(self)]):
+            indices = order[number * size : (number + 1) * size]
+            yield indices, [tensor.index_select(0, batch.to(tensor.device)) for tensor in tensors]
 
 
 def _checked(train: list[Any], *, has_factory: bool) -> DataLoader[Any]:
-    start = "A learning curve trains on parts of the training set, but"
+    start = "The fits of a sweep train on parts of the training set, but"
     if len(train) != 1:
         raise ValueError(f"{start} there are {len(train)} training loaders. Give one, over a `ConcatDataset`.")
     loader = train[0]

@@ -1,7 +1,7 @@
 """Measuring a fit's train and dev error, once, when it ends."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader, SubsetRandomSampler
@@ -14,9 +14,10 @@ from yearning._runtime.data.recipe import Recipe, is_indexed
 from yearning._runtime.data.split import Split
 from yearning._runtime.data.twins import have_a_field_in_common
 from yearning._runtime.isolation import on_its_device
-from yearning._runtime.options import Options, Yardstick
+from yearning._runtime.options import BY_SOURCE, Options, Yardstick
 from yearning._runtime.runtime import Runtime
 from yearning._runtime.tally import Evaluation
+from yearning._runtime.weighting.errors import SourceErrors
 from yearning.analysis.arrays import Array
 from yearning.analysis.curves.runs import Run
 from yearning.analysis.decomposition.dev_sets import named_dev_sets
@@ -51,7 +52,7 @@ class Gauge:
         self.options, self._yardstick, self._auditor = options, yardstick, auditor
         self._clean_train, self._dev, self._part = clean_train, dev, part
         self._train: DataLoader[Any] | None = None
-        self._is_glancing = False
+        self._aside: Callable[[Catalog], dict[str, Split]] | None = None
         self.notes: list[str] = []
 
     def extra_metrics(self) -> list[Metric]:
@@ -60,8 +61,8 @@ class Gauge:
     def choose_splits(self, catalog: Catalog) -> dict[str, Split]:
         if self._clean_train is not None and self._train is None:
             self._train = self._clean_loader(catalog)
-        if self._is_glancing:
-            return {"train": catalog.train(self._train, _GLANCE)}
+        if self._aside:
+            return self._aside(catalog)
         devs = named_dev_sets(catalog.dev(self._dev))
         name, dev = next(iter(devs.items()))
         self.splits = {"train": catalog.train(self._train, self._yardstick.sample), name: dev}
@@ -76,8 +77,10 @@ class Gauge:
                 raise ValueError(overlap)
             self._objection_to_data = findings["train"].objection
             self.notes += findings[name].notes
-        self._costs = {name: self._yardstick.costs_of(name, split) for name, split in self.splits.items()}
-        return self.splits
+        self._weights = SourceErrors.of(self.runtime.trainer, catalog)
+        splits = self.splits | (self._weights.splits(self._train, self._yardstick.sample) if self._weights else {})
+        self._costs = {name: self._yardstick.costs_of(name, split) for name, split in splits.items()}
+        return splits
 
     def check(self, task: Task, trials: Mapping[int, Mapping[str, Estimate]], objection: str | None) -> None:
         self.measure = self._yardstick.measure(self.runtime.options[self], task, trials)
@@ -90,23 +93,35 @@ class Gauge:
 
     def glance(self) -> Evaluation:
         """Evaluate a few training examples."""
-        self._is_glancing = True
-        try:
-            return self.runtime.measure(self)["train"]
-        finally:
-            self._is_glancing = False
+        return self._measure_aside(lambda catalog: {"train": catalog.train(self._train, _GLANCE)})
+
+    def on_dev(self) -> tuple[Evaluation, Array | None]:
+        """Evaluate dev alone. Also returns its costs."""
+        *_, name = self.splits
+        return self._measure_aside(lambda _: {name: self.splits[name]}), self._costs[name]
+
+    def on_examples(self, indices: Array) -> Evaluation:
+        """Evaluate these examples of the training set, whether or not they were trained on."""
+        (own,) = self.runtime.catalog.loaders.of("train").values()
+        loader = _loader_of(own.dataset, indices, Recipe.of(own))
+        return self._measure_aside(lambda catalog: {"train": catalog.train(loader, None)})
 
     def run(self, size: int, repeat: int, examples: int) -> Run:
         trainer = self.runtime.trainer
         with on_its_device(trainer):
-            (train_name, train), (dev_name, dev) = self.runtime.measure(self).items()
+            evaluations = self.runtime.measure(self)
+        (train_name, train), (dev_name, dev), *_ = evaluations.items()
+        train_error = self.measure.estimate(train, self._costs[train_name])
+        if self._weights:
+            weighted, _, objection = self._weights.train(evaluations, self.measure, self._costs[BY_SOURCE])
+            train_error, self.objection = weighted or train_error, self.objection or objection
         constant = self.measure.of_constant_answer(dev, self._costs[dev_name])
         named = self.runtime.options[self].metrics
         return Run(
             size,
             repeat,
             examples,
-            train=self.measure.estimate(train, self._costs[train_name]),
+            train=train_error,
             dev=self.measure.estimate(dev, self._costs[dev_name]),
             steps=trainer.global_step,
             epochs=trainer.current_epoch,
@@ -115,6 +130,15 @@ class Gauge:
             augmented=self.augmented,
             dev_fingerprint=None if dev.split.is_random or not dev.split.has_index_ids else dev.split.fingerprint,
         )
+
+    def _measure_aside(self, choose: Callable[[Catalog], dict[str, Split]]) -> Evaluation:
+        self._aside = choose
+        try:
+            with on_its_device(self.runtime.trainer):
+                (evaluation,) = self.runtime.measure(self).values()
+            return evaluation
+        finally:
+            self._aside = None
 
     def _clean_loader(self, catalog: Catalog) -> DataLoader[Any]:
         """The examples that are trained on, read from the clean copy."""
@@ -128,12 +152,17 @@ class Gauge:
                     "order, without the random transform. Split both copies with the same `hold_out` call."
                 )
         own = next(iter(catalog.loaders.of("train").values()), None)
-        recipe = Recipe.of(given if isinstance(given, DataLoader) else own)
-        return DataLoader(
-            dataset,
-            recipe.batch_size,
-            sampler=SubsetRandomSampler([] if part is None else part),  # type: ignore[arg-type]
-            collate_fn=recipe.collate,
-            drop_last=recipe.full_batches,
-            **recipe.workers,
+        return _loader_of(
+            dataset, [] if part is None else part, Recipe.of(given if isinstance(given, DataLoader) else own)
         )
+
+
+def _loader_of(dataset: Any, indices: Any, recipe: Recipe) -> DataLoader[Any]:
+    return DataLoader(
+        dataset,
+        recipe.batch_size,
+        sampler=SubsetRandomSampler(indices),
+        collate_fn=recipe.collate,
+        drop_last=recipe.full_batches,
+        **recipe.workers,
+    )

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torchmetrics import Metric
 
+from yearning._runtime.intervention import Intervention
 from yearning._runtime.kinds import callbacks_of, is_kind
 from yearning._runtime.lightning_private import forget_checkpoints
 from yearning._runtime.refit.code import all_mentions, codes_of, is_library, mentions, reached
@@ -32,15 +33,19 @@ _STORING = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL")
 
 
 def inherited(module: LightningModule, callbacks: Sequence[Any]) -> list[Any]:
-    """Those that may change training. One of ours does so only through a scalar that something monitors."""
+    """Those that may change training. One that only observes does so through a scalar that something monitors."""
     reads_checkpoints = any(all_mentions(owner) & _READING_CHECKPOINTS for owner in (module, *callbacks))
 
     def is_needed(callback: Any) -> bool:
         if is_kind(callback, "ModelCheckpoint"):  # a recipe may go back to its best weights
             return reads_checkpoints or "load_state_dict" in all_mentions(callback)
-        return isinstance(callback, Follower) or not is_kind(callback, "Observer", *_LEFT_BEHIND)
+        return isinstance(callback, Follower | Intervention) or not is_kind(callback, "Observer", *_LEFT_BEHIND)
 
     return list(filter(is_needed, callbacks))
+
+
+def only_observes(callback: Any) -> bool:
+    return isinstance(callback, Follower) and not isinstance(callback, Intervention)
 
 
 def start_afresh(callbacks: Iterable[Any], scratch: str) -> None:

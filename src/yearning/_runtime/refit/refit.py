@@ -1,5 +1,6 @@
 """One fit of a fresh copy of the module, on part of the training set."""
 
+import copy
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from yearning._runtime.data.audit import Auditor
+from yearning._runtime.intervention import Intervention
 from yearning._runtime.isolation import ignore, on_its_device, seed_generators
 from yearning._runtime.lightning_private import end_fit_quietly, quicken_hooks
 from yearning._runtime.options import Options, Yardstick
@@ -16,7 +18,7 @@ from yearning._runtime.refit.blueprint import Blueprint
 from yearning._runtime.refit.containment import contained, own_process_group, pass_for_another_rank
 from yearning._runtime.refit.feed import Feed, refuse_ignored_sampler
 from yearning._runtime.refit.gauge import Gauge
-from yearning._runtime.refit.inheritance import start_afresh
+from yearning._runtime.refit.inheritance import only_observes, start_afresh
 from yearning._runtime.refit.schedules import stepwise
 from yearning._runtime.refit.settings import Settings
 from yearning._runtime.runtime import Follower, Runtime
@@ -45,6 +47,7 @@ class Refit:
     validates: bool = True  # False if nothing in training depends on validation or on what is logged
     is_monitored: bool = True  # False if nothing depends on the scalars of our other callbacks
     fixed_schedules: tuple[int, ...] = ()  # the stepwise schedulers that must be hurried to keep up with the epochs
+    added: tuple[Callback, ...] = ()  # the sweep's own callbacks
 
     def fit(self, part: Array, seed: int, measure: Callable[[Gauge], Value], report: Callable[[float], None]) -> Value:
         """Train on the examples `part`, and return what `measure` makes of it. `report` takes the share done."""
@@ -69,8 +72,12 @@ class Refit:
         with contained(self.settings.device) as scratch, feed.as_at_the_start():
             module, callbacks = self.blueprint.build(seed)
             start_afresh(callbacks, scratch)
+            callbacks[:0] = map(copy.copy, self.added)
             callbacks.insert(len(callbacks) - self.later_callbacks, measurer)
-            callbacks = [item for item in callbacks if self.is_monitored or not isinstance(item, Follower)]
+            callbacks = [item for item in callbacks if self.is_monitored or not only_observes(item)]
+            for item in callbacks:
+                if isinstance(item, Intervention) and not (self.is_monitored and isinstance(item, Follower)):
+                    item.only_train()
             loader = feed.loader(measurer.part, equal_steps=self.equal_steps, seed=seed, module=module)
             settings = self.settings.scaled(feed.batches_of(loader), feed.batches)
             skipped = ["configure_callbacks", "prepare_data"]  # the blueprint has what they gave

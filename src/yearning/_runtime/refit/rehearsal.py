@@ -59,7 +59,7 @@ def rehearse(refit: Refit, seed: int, *, original: nn.Module, audit: bool) -> Re
             census,
             gauge.measure,
             gauge.objection,
-            (*gauge.notes, *census.notes),
+            tuple(gauge.notes),
             gauge.augmented,
             {name: tuple(tensor.shape) for name, tensor in weights.items()},
             sum(tensor.nbytes for tensor in weights.values()),
@@ -93,7 +93,7 @@ def _blamed_on_the_copy() -> Iterator[None]:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         if not frame.f_globals.get("__name__", "").startswith("yearning."):
             error.add_note(
-                "This was raised while yearning tried one step with a copy of the module, as the learning curve's fits "
+                "This was raised while yearning tried one step with a copy of the module, as the sweep's fits "
                 "will run it: with no real logger or progress bar, and `trainer.is_global_zero` false."
             )
         raise

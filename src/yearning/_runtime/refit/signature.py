@@ -14,8 +14,8 @@ from yearning._runtime.refit.blueprint import Rebuild, weights_of
 from yearning._runtime.refit.census import Census
 from yearning._runtime.refit.description import attributes, code_of, setting
 from yearning._runtime.refit.gauge import Gauge
+from yearning._runtime.refit.inheritance import only_observes
 from yearning._runtime.refit.refit import Refit
-from yearning._runtime.runtime import Follower
 from yearning._runtime.snapshot import Snapshot
 from yearning.analysis.arrays import to_numpy
 
@@ -29,7 +29,7 @@ _SAMPLED_EXAMPLES = 128
 def of_recipe(refit: Refit, callbacks: list[Any]) -> Signature:
     loader, settings, datamodule = refit.feed.train, refit.settings, refit.feed.datamodule
     sampler = [type(loader.sampler), *(getattr(loader.sampler, name, None) for name in _SAMPLER_SETTINGS)]
-    steering = [item for item in callbacks if not (isinstance(item, Follower) or is_kind(item, "ModelCheckpoint"))]
+    steering = [item for item in callbacks if not (only_observes(item) or is_kind(item, "ModelCheckpoint"))]
     values = {
         **{f"the Trainer's {name}": value for name, value in settings.arguments.items()},
         "the Trainer's precision": settings.precision.precision,

@@ -8,6 +8,7 @@ from yearning.analysis.decomposition.summary import summarize
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimates
+from yearning.analysis.weighting.result import Source
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,6 +43,7 @@ class Decomposition(Result):
         metrics: `metrics[split][name]`, for the metrics that were asked for.
         dev_sets: with several dev sets, the result for each. The other fields describe the first.
         epoch, step: the Trainer's `current_epoch` and `global_step` at the measurement.
+        sources: under `LossWeighting`, each source's share of the weight and its train error.
     """
 
     errors: Mapping[str, Estimate]
@@ -57,6 +59,7 @@ class Decomposition(Result):
     dev_sets: Mapping[str, "Decomposition"] = field(default_factory=dict)
     epoch: int | None = None
     step: int | None = None
+    sources: Mapping[str, Source] = field(default_factory=dict)
 
     train_dev = _Entry("errors")
     test = _Entry("errors")
@@ -93,5 +96,6 @@ class Decomposition(Result):
             "notes": tuple(data["notes"]),
             "metrics": {split: estimates(values) for split, values in data["metrics"].items()},
             "dev_sets": {name: Decomposition.from_dict(other) for name, other in data["dev_sets"].items()},
+            "sources": Source.from_dicts(data.get("sources", {})),
         }
         return Decomposition(**{**data, **revived})

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
 from yearning.analysis.text import advice, cells, figure, table, wrap
+from yearning.analysis.weighting.result import source_table
 
 if TYPE_CHECKING:
     from yearning.analysis.decomposition.result import Decomposition
@@ -18,7 +19,7 @@ def summarize(result: "Decomposition") -> str:
     heading = f"{result.error_name[0].upper()}{result.error_name[1:]}{when}{intervals}"
     if not result.dev_sets:
         return "\n\n".join([heading, *_sections(result)])
-    parts = [heading]
+    parts = [heading, *_source_table(result)]
     for name, other in result.dev_sets.items():
         parts += [f"Dev set: {name}", *_sections(other)]
     return "\n\n".join(parts)
@@ -52,7 +53,7 @@ def headline(result: "Decomposition") -> str:
 
 
 def _sections(result: "Decomposition") -> list[str]:
-    sections = [table(_error_rows(result))]
+    sections = [table(_error_rows(result)), *_source_table(result)]
     if "optimal_dev" in result.errors or "trained_dev" in result.errors:
         sections.append(table(_distribution_rows(result)))
     if result.metrics:
@@ -64,6 +65,10 @@ def _sections(result: "Decomposition") -> list[str]:
     if result.notes:
         sections.append("\n".join(wrap(note, "- ") for note in result.notes))
     return sections
+
+
+def _source_table(result: "Decomposition") -> list[str]:
+    return [source_table(result.sources, result.is_rate)] if len(result.sources) > 1 else []
 
 
 def _error_rows(result: "Decomposition") -> list[list[str]]:

@@ -1,0 +1,1 @@
+"""Adding noise to training batches, and evaluating under it."""

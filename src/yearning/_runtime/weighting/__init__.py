@@ -1,0 +1,1 @@
+"""Weighting the loss of a training step."""

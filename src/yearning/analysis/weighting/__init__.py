@@ -1,0 +1,1 @@
+"""Weights for sources and examples: checking, estimating and tuning them."""
