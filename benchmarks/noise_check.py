@@ -51,7 +51,7 @@ if __name__ == "__main__":
     recordings = yn.noise.Background(folder, sample_rate=RATE, snr_db=SNR_DB).recordings
     check.judge = without_the_control
     found = {}
-    for seed in range(100, 100 + seeds):
+    for seed in range(200, 200 + seeds):
         clean = fit(speech, seed)
         for kind, (seen, unseen) in libraries(recordings, seed).items():
             noise = yn.noise.Background(seen, sample_rate=RATE, snr_db=SNR_DB)

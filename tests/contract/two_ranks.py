@@ -188,8 +188,8 @@ def noise_differs_by_rank_and_repeats(ddp):
     assert len(first.unique()) == first.numel() == 128
     assert torch.equal(first, heard())
 
-    result = tones.checked(tones.hum(900), unseen=tones.UNSEEN, fit=ddp)
-    assert (result.verdict, result.examples, result.examples_synthesized) == ("overfit", 300, tones.SYNTHESIZED), result
+    result = tones.checked(tones.hum(900), unseen=tones.UNSEEN, fit=ddp | {"max_epochs": 2 * tones.EPOCHS})
+    assert (result.verdict, result.examples, result.examples_synthesized) == ("overfit", 300, 2 * tones.SYNTHESIZED)
 
 
 def results_reach_the_parent(ddp):

@@ -52,7 +52,9 @@ def test_unseen_noise_that_is_only_harder_is_not_called_overfitting():
     assert result.gap.low > 0.05
     assert result.verdict == "cant_tell"
     assert result.excess["retuned"].value < 1.4
-    assert checked(background(VARIED, snr_db=-10), unseen=harder, control=tones.fitted()).verdict == "unseen_is_harder"
+    third = yn.NoiseAugmentation(yn.noise.White(snr_db=-10))
+    for control, verdict in ((tones.fitted(), "cant_tell"), (tones.fitted(third), "unseen_is_harder")):
+        assert checked(background(VARIED, snr_db=-10), unseen=harder, control=control).verdict == verdict
 
 
 def test_the_errors_are_those_under_noise_added_by_hand_and_a_control_costs_no_weights():

@@ -12,12 +12,15 @@ class _Wrapper:
     def __init__(self, owner: object, name: str) -> None:
         self.method, self.was_on_the_instance = getattr(owner, name), name in vars(owner)
         self.arounds: list[Around] = []
+        self._call = self.method
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call = self.method
-        for around in reversed(self.arounds):
-            call = partial(around, call)
-        return call(*args, **kwargs)
+        return self._call(*args, **kwargs)
+
+    def use(self, arounds: list[Around]) -> None:
+        self.arounds, self._call = arounds, self.method
+        for around in reversed(arounds):
+            self._call = partial(around, self._call)
 
     def remove_from(self, owner: object, name: str) -> None:
         if self.was_on_the_instance:
@@ -31,11 +34,11 @@ def wrapping(owner: object, name: str, around: Around) -> Iterator[None]:
     """Of several on one method, the earliest runs first. They may end in any order."""
     found = vars(owner).get(name)
     wrapper = vars(owner)[name] = found if isinstance(found, _Wrapper) else _Wrapper(owner, name)
-    wrapper.arounds.append(around)
+    wrapper.use([*wrapper.arounds, around])
     try:
         yield
     finally:
-        wrapper.arounds.remove(around)
+        wrapper.use([other for other in wrapper.arounds if other is not around])
         if not wrapper.arounds and vars(owner).get(name) is wrapper:
             wrapper.remove_from(owner, name)
 

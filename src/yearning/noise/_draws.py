@@ -11,6 +11,8 @@ from yearning.analysis.arrays import Array
 Strength = float | Sequence[float]  # a number, or the ends of a range
 Range = tuple[float, float]
 
+_MANY = 2**15
+
 
 def as_range(strength: Strength, name: str, *, least: float = -math.inf, most: float = math.inf) -> Range:
     ends = list(strength) if isinstance(strength, Sequence) else [strength, strength]
@@ -37,4 +39,11 @@ def draw(ends: Range, count: int, host: np.random.Generator) -> Array:
 
 
 def standard_normal(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    count = like.numel()
+    if like.is_cpu and like.dtype == torch.float32 and count >= _MANY:
+        # Torch's own generator is single-threaded; the inverse of the distribution function is not.
+        bits = on_the_host(generator).bit_generator.random_raw((count + 1) // 2).view(np.int32)[:count]
+        values = torch.from_numpy(bits.view(np.float32))
+        np.multiply(bits, np.float32(2**-31 * (1 - 2**-23)), out=values.numpy(), dtype=np.float32, casting="unsafe")
+        return values.erfinv_().mul_(math.sqrt(2)).view(like.shape)
     return torch.randn(like.shape, generator=generator, device=generator.device, dtype=like.dtype).to(like.device)

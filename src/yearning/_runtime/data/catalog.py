@@ -129,7 +129,7 @@ class Catalog:
         # To the Trainer any iterable is a loader: a list that it was given holds batches, not examples.
         if not is_indexed(source) or not (is_given or isinstance(source, DataLoader)):
             limit = self._most_batches or (None if is_given else self.loaders.stream_limit(loop))
-            return StreamedSplit(name, role, source, self.ranks, batch_limit=limit, **common)
+            return StreamedSplit(name, role, source, self.ranks, batch_limit=limit, is_given=is_given, **common)
         # A limit on training says what is trained on. One on dev is ignored: a sorted prefix would mislead.
         limit = self.loaders.train_batch_limit if loop == "train" and not is_given else None
         drawn = population(source, self.ranks, limit) if isinstance(source, DataLoader) else range(len(source))

@@ -47,8 +47,10 @@ class StreamedSplit(Split):
         batch_limit: int | None,
         sample: int | None,
         cache_bytes: int,
+        is_given: bool,
     ) -> None:
         super().__init__(name, role, source, ranks)
+        self.is_given = is_given
         self.dataset = source.dataset if isinstance(source, DataLoader) else source
         self._recipe, self._batch_limit = recipe, batch_limit
         self._cache: dict[int, Batch] | None = None
@@ -194,7 +196,7 @@ class StreamedSplit(Split):
             source = DataLoader(
                 dataset, batch_size=None, sampler=_own_sampler(source), collate_fn=source.collate_fn, **self._workers
             )
-        elif isinstance(source, DataLoader | IterableDataset):
+        elif isinstance(source, DataLoader) or (isinstance(source, IterableDataset) and self.is_given):
             source = DataLoader(
                 dataset, recipe.batch_size, collate_fn=recipe.collate, drop_last=recipe.full_batches, **self._workers
             )

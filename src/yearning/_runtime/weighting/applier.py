@@ -14,6 +14,7 @@ from yearning._runtime.refit.code import mentions, reached
 from yearning._runtime.weighting.audit import Audit, loss_of
 from yearning._runtime.weighting.explicit import OFFER, Offer
 from yearning._runtime.weighting.graph import Cut, InexactError, Plan, is_compiled
+from yearning.analysis.arrays import Array
 
 _CONVINCING_ROWS = 4
 _MANUAL = "it optimizes manually"
@@ -31,7 +32,7 @@ class Applier:
         self._has_stepped = self._has_been_explicit = False
 
     def run(
-        self, step: Callable[..., Any], batch: Any, arguments: tuple[Any, ...], weights: Tensor, fetched: Any
+        self, step: Callable[..., Any], batch: Any, arguments: tuple[Any, ...], weights: Array, fetched: Any
     ) -> Any:
         """`fetched`: the batch as the loader gave it, if the weights go by that rather than by `batch` itself."""
         module, rows = self._module, len(weights)

@@ -26,6 +26,7 @@ from yearning._runtime.parameters import WrittenParameters
 from yearning._runtime.snapshot import saved_tensor
 from yearning._runtime.weighting.explicit import OFFER, Offer
 from yearning._runtime.weighting.graph import Cut, Edge, InexactError, Node, Plan
+from yearning.analysis.arrays import Array
 
 _RANDOM_TRIALS = 12  # a branch that a third of the steps take is then missed once in a hundred
 _SKETCH_VALUES = 4_096
@@ -34,7 +35,7 @@ _MOST_NUDGED_VALUES = 2**20
 
 def loss_of(output: Any) -> Tensor | None:
     """The loss in what a step returned, if there is one to go backward from."""
-    loss = output.get("loss") if isinstance(output, Mapping) else output
+    loss = output.get("loss") if hasattr(output, "keys") else output
     return loss if isinstance(loss, Tensor) and loss.grad_fn is not None else None
 
 
@@ -100,9 +101,9 @@ class Audit:
                     raise InexactError("each example's gradient is scaled by the model's outputs for the others")
         return {plan: self.rows}
 
-    def _factors(self, plan: Plan, other: Any, is_kept: Any, seed: int) -> list[float]:
+    def _factors(self, plan: Plan, other: Any, is_kept: Array, seed: int) -> list[float]:
         """By how much the kept rows' gradient grows, at each cut, when the other rows are replaced."""
-        before, after = (self._response(plan, batch, torch.from_numpy(is_kept), seed) for batch in (self.batch, other))
+        before, after = (self._response(plan, batch, is_kept, seed) for batch in (self.batch, other))
         if before.penalty is not None and after.penalty is not None and self._differ(before.penalty, after.penalty):
             raise InexactError("a term of its loss depends on the batch, but has no row for each example")
         if any(old.any() and torch.equal(old, new) for old, new in zip(before.replaced, after.replaced, strict=True)):
@@ -117,23 +118,23 @@ class Audit:
     def _differ(self, first: Tensor, second: Tensor) -> bool:
         return bool((first - second).norm() > self._tolerance * max(first.norm(), second.norm()))
 
-    def _response(self, plan: Plan, batch: Any, is_kept: Tensor, seed: int) -> _Response:
+    def _response(self, plan: Plan, batch: Any, is_kept: Array, seed: int) -> _Response:
         with self._step(batch, seed) as loss:
             if loss is None or (cut := plan.lay_on(loss)) is None:
                 raise InexactError("how its loss is put together depends on the examples in the batch")
             for node in cut.nodes:  # a term whose coefficient is still zero must be tried too
                 node.register_prehook(_woken)
             kept, replaced = (
-                [self._gradient(loss, cut, {edge: rows.double()}) for edge in cut.rows] for rows in (is_kept, ~is_kept)
+                [self._gradient(loss, cut, {edge: rows}) for edge in cut.rows] for rows in (is_kept, ~is_kept)
             )
-            whole = dict.fromkeys(cut.penalties, torch.ones(1))
+            whole = dict.fromkeys(cut.penalties, np.ones(1))
             return _Response(kept, replaced, self._gradient(loss, cut, whole) if whole else None)
 
-    def _gradient(self, loss: Tensor, cut: Cut, open_edges: Mapping[Edge, Tensor]) -> Tensor:
+    def _gradient(self, loss: Tensor, cut: Cut, open_edges: Mapping[Edge, Array]) -> Tensor:
         parameters = [item for item in self.trainer.lightning_module.parameters() if item.requires_grad]
         with ExitStack() as hooks:
             for edge in (*cut.rows, *cut.penalties):
-                hooks.enter_context(edge.scale(open_edges.get(edge, torch.zeros(1))))
+                hooks.enter_context(edge.scale(open_edges.get(edge, np.zeros(1))))
             gradients = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
         flat = [gradient.to_dense().flatten() for gradient in gradients]
         # An odd stride, so as not to fall in step with the width of a layer.
@@ -145,7 +146,7 @@ class Audit:
     @contextmanager
     def _step(self, batch: Any, seed: int, flow: "_Flow | None" = None) -> Iterator[Tensor | None]:
         """Run the step and give its loss; None if it has none, or weights it itself. Then undo all its effects."""
-        trainer, module, offer = self.trainer, self.trainer.lightning_module, Offer(torch.ones(self.rows))
+        trainer, module, offer = self.trainer, self.trainer.lightning_module, Offer(np.ones(self.rows))
         with muted(trainer, self._written, learn=flow is not None, seed=seed), torch.enable_grad():
             for part in module.modules():
                 # Batch statistics tie the rows together, but before the cut, where hand-weighting leaves that too.

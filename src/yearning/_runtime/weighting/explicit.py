@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yearning._runtime.weighting.graph import mismatch
+from yearning._runtime.weighting.graph import weighted
+from yearning.analysis.arrays import Array
 
 OFFER = "_yearning_offer"  # the module has this attribute only during a weighted training step
 
 
 @dataclass
 class Offer:
-    weights: Tensor
+    weights: Array
     was_taken: bool = False
 
 
@@ -36,11 +37,7 @@ def weighted_mean(module: Any, losses: Tensor) -> Tensor:
         if not hasattr(module, "training_step") and module.training and losses.requires_grad:
             raise TypeError(f"`weighted_mean` needs the LightningModule itself, not its {type(module).__name__}.")
         return losses.mean()
-    weights = offer.weights
-    if not losses.ndim and len(weights) > 1:
+    if not losses.ndim and len(offer.weights) > 1:
         raise ValueError("`weighted_mean` was given one number. Compute the loss with `reduction='none'`.")
-    if losses.ndim and len(weights) not in (1, len(losses)):
-        raise ValueError(mismatch(losses, weights))
     offer.was_taken = True
-    weights = weights.to(losses.device, torch.promote_types(losses.dtype, torch.float32))
-    return (losses * weights.view(-1, *[1] * (losses.ndim - 1))).mean()
+    return weighted(losses, offer.weights).mean()

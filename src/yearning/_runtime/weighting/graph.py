@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from yearning.analysis.arrays import Array
 
 Node = Any  # of the autograd graph
 Fate = (
@@ -39,7 +42,7 @@ class Edge(NamedTuple):
     node: Node
     place: int
 
-    def scale(self, weights: Tensor) -> Any:
+    def scale(self, weights: Array) -> Any:
         """From now on, scale each row of the gradient along this edge. Returns the hook's handle."""
         return self.node.register_hook(partial(_scaled, self.place, weights))
 
@@ -150,21 +153,27 @@ def _upstream(starts: Iterable[Node]) -> Iterator[Node]:
         waiting += children
 
 
-def _scaled(place: int, weights: Tensor, gradients: tuple[Tensor | None, ...], _: Any) -> tuple[Tensor | None, ...]:
+def weighted(values: Tensor, weights: Array) -> Tensor:
+    """Each row times its weight, in single precision at least. It runs every step, so NumPy does the small work."""
+    if len(weights) != 1 and values.shape[:1] != weights.shape:  # a batch of one may have been squeezed
+        raise ValueError(_mismatch(values, weights))
+    column = weights.astype(np.float64 if values.dtype == torch.float64 else np.float32)
+    factors = torch.from_numpy(column.reshape((-1,) + (1,) * (values.ndim - 1) if values.ndim else ()))
+    return values * (factors if values.is_cpu else factors.to(values.device, non_blocking=values.is_cuda))
+
+
+def _scaled(place: int, weights: Array, gradients: tuple[Tensor | None, ...], _: Any) -> tuple[Tensor | None, ...]:
     if (gradient := gradients[place]) is None:
         return gradients
-    if len(weights) == 1:  # a batch of one may have been squeezed
-        weights = weights[0]
-    elif gradient.shape[:1] == weights.shape:
-        weights = weights.view(-1, *[1] * (gradient.ndim - 1))
-    else:
-        raise ValueError(mismatch(gradient, weights))
-    precise = torch.float64 if gradient.dtype == torch.float64 else torch.float32
-    scaled = (gradient * weights.to(gradient.device, precise)).to(gradient.dtype)
-    return (*gradients[:place], scaled, *gradients[place + 1 :])
+    scaled = weighted(gradient, weights)
+    return (
+        *gradients[:place],
+        scaled if scaled.dtype == gradient.dtype else scaled.to(gradient.dtype),
+        *gradients[place + 1 :],
+    )
 
 
-def mismatch(losses: Tensor, weights: Tensor) -> str:
+def _mismatch(losses: Tensor, weights: Array) -> str:
     return (
         f"The batch has {len(weights)} examples, but its losses have shape {tuple(losses.shape)}. Keep a row for each "
         "example, in the batch's order. If the collate function drops some, give `sources` as a field of the batch."

@@ -6,7 +6,6 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
@@ -141,7 +140,7 @@ class Weigher(Intervention):
                 "LossWeighting can't tell which examples this batch holds, as the Trainer did not draw it from its "
                 "loader in the usual way. Put each example's source in the batch, and name that field with `sources=`."
             )
-        return live.applier.run(step, batch, arguments, torch.from_numpy(values), fetched)
+        return live.applier.run(step, batch, arguments, values, fetched)
 
 
 @dataclass

@@ -19,7 +19,8 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.intervals import mean_estimate
 from yearning.analysis.synthesis.result import Synthesis, Verdict
 
-_LEAST_EXCESS = 2.0  # every model favours what it trained on a little
+# Every model favours what it trained on a little. Against another model, recordings differ more by chance.
+_LEAST_EXCESS = {"retuned": 2.0, "control": 3.0}
 _SUBSTANTIAL_SHARE = 0.25
 _NEGLIGIBLE_SHARE = 0.025  # of the error of a constant answer
 _NEAR_GUESSING = 0.85  # likewise
@@ -117,7 +118,7 @@ def _verdict(
     """`gap` is that on the unseen recordings as they are."""
     if errors["seen"].bounds[1] >= constant_answer_error:
         return "cant_tell", ["Under its training noise the model is not clearly better than one constant answer."]
-    favours_its_own = any(factor.bounds[0] > 1 and factor.value >= _LEAST_EXCESS for factor in excess.values())
+    favours_its_own = any(item.bounds[0] > 1 and item.value >= _LEAST_EXCESS[name] for name, item in excess.items())
     if gap is None:
         fix = "Give `unseen=`, some recordings that are not trained with, to see what other noise costs."
         return "overfit" if favours_its_own else "cant_tell", [fix]
@@ -139,6 +140,8 @@ def _verdict(
             "The unseen noise costs more, but may only be harder. To tell, give `control=` a model that heard "
             "neither, such as one trained without noise. Either way, training with noise like it should help."
         ]
-    if excess["control"].bounds[1] < _LEAST_EXCESS:
+    if excess["control"].bounds[0] <= 1 and excess["control"].bounds[1] < _LEAST_EXCESS["control"]:
         return "unseen_is_harder", []
-    return "cant_tell", ["The unseen noise costs more. It takes more recordings and examples to tell if it is harder."]
+    return "cant_tell", [
+        "The unseen noise costs more. It is not clear that it is only harder: more recordings would tell."
+    ]
