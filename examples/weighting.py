@@ -43,7 +43,7 @@ def dev_error(seed, weights):
 
 if __name__ == "__main__":
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    for title, weights in (("unweighted", [1, 1]), ("without MNIST", [1, 0]), ("balanced", "balanced")):
+    for title, weights in (("unweighted", [1, 1]), ("MNIST at 0", [1, 0]), ("balanced", "balanced")):
         errors = [dev_error(seed, weights) for seed in SEEDS]
         print(f"{title:<15}{statistics.mean(errors):6.1%}   ({', '.join(f'{error:.1%}' for error in errors)})")
 

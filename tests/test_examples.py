@@ -1,17 +1,23 @@
 """The quick start, as a user runs it."""
 
 import doctest
+import itertools
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
+from yearning._runtime.weighting import explicit
 from yearning.analysis import splitting
 from yearning.analysis.curves import forecast
 from yearning.analysis.decomposition import function
+from yearning.analysis.importance import function as importance
+from yearning.noise import background
 
 ROOT = Path(__file__).parents[1]
 
@@ -40,12 +46,31 @@ def test_the_learning_curve_script_finds_bias_and_variance_and_the_config_the_sa
     assert wide == config
 
 
+def test_the_weighting_config_beats_no_weighting():
+    for arguments in ([], ["--trainer.callbacks=[yearning.ErrorDecomposition]"]):
+        run("-m", "yearning", "fit", "--config", ROOT / "configs/weighting.yaml", "--trainer.max_epochs=8", *arguments)
+    balanced, unweighted = (json.loads(path.read_text())["result"] for path in sorted(Path.cwd().rglob("decomposition.json")))
+    assert balanced["errors"]["dev"]["high"] < unweighted["errors"]["dev"]["low"]
+
+
+def test_the_spoken_digits_script_and_config_run_on_stand_ins():
+    generator = np.random.default_rng(0)
+    for folder in ("data/fsdd", "data/noise"):
+        Path(folder).mkdir(parents=True)
+    for digit, take in itertools.product(range(4), range(5, 15)):
+        tone = np.sin(np.arange(6_000) * (digit + 1) / 3) / 2 + generator.normal(0, 0.01, 6_000)
+        soundfile.write(f"data/fsdd/{digit}_nobody_{take}.wav", tone, 8_000)
+        soundfile.write(f"data/noise/{digit}.flac", generator.normal(0, 0.1, 9_000), 8_000)
+    assert "a varied library" in run("-m", "examples.spoken_digits", "data/fsdd", "data/noise", "--seeds=1", "--epochs=4")
+    assert "unseen noise" in run("-m", "yearning", "fit", "--config", ROOT / "configs/spoken_digits.yaml")
+
+
 def test_help_and_import_need_no_torch():
     assert "fit" in run("-m", "yearning", "--help")
     assert run("-c", "import sys, yearning.cli; print('torch' in sys.modules)").strip() == "False"
 
 
-@pytest.mark.parametrize("module", [splitting, function, forecast])
+@pytest.mark.parametrize("module", [splitting, function, forecast, explicit, importance, background])
 def test_docstring_examples(module):
     results = doctest.testmod(module)
     assert results.attempted

@@ -10,6 +10,17 @@ from tests.support import DEV, TRAIN, Classifier, loader, trainer
 from yearning._runtime import lightning_private as private
 
 
+def test_the_count_of_batches_and_the_last_epoch():
+    def look(fitter, *_):
+        with private.in_the_last_epoch(fitter):
+            later = fitter.current_epoch, fitter.global_step
+        seen.append((private.batches_begun(fitter), fitter.current_epoch, fitter.global_step, later))
+
+    seen = []
+    trainer(LambdaCallback(on_train_batch_start=look), max_epochs=3).fit(Classifier(), loader(TRAIN))
+    assert seen[12] == (13, 1, 12, (2, 29))
+
+
 def test_loaders_steps_and_transfer_hooks():
     train, dev, seen = loader(TRAIN), {"only": loader(DEV)}, {}
 

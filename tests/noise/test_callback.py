@@ -89,6 +89,15 @@ def test_only_training_is_noisy_and_the_users_hook_comes_after_the_noise():
     assert not torch.cat(module.validated).any()
 
 
+def test_lengths_are_found_by_their_name_and_labels_are_not_taken_for_them():
+    batch = {"sound": torch.ones(2, 99) * (torch.arange(99) < 60), "lengths": torch.tensor([60, 60]), "label": [1, 2]}
+    white = yn.noise.White(snr_db=0)
+    assert heard([batch], white)[0]["sound"].count_nonzero() == 120
+    assert heard([batch], white, lengths=False)[0]["sound"].all()
+    with pytest.raises(ValueError, match="end before most of the sound"):
+        heard([batch], white, lengths="label")
+
+
 def test_p_is_the_chance_of_each_example():
     lengths = torch.arange(2_000) % 5 + 1
     ((noisy, _),) = heard([(torch.zeros(2_000, 6), lengths)], p=0.3, lengths=1)

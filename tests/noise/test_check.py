@@ -89,6 +89,16 @@ def test_what_would_spoil_the_check_is_refused_before_training():
         checked(background(VARIED), control=Classifier())
 
 
+def test_a_clear_gap_between_large_errors_is_a_sign():
+    def trials(error):
+        return Trials((np.random.default_rng(0).random((4, 600)) < error) * 1.0, np.zeros((4, 600), int))
+
+    experiment = Experiment(
+        {"seen": trials(0.64), "retuned": trials(0.66), "unseen": trials(0.8)}, np.ones(600), None, True
+    )
+    assert judge(experiment, Synthesis("not_checked", 1), 0.9).verdict == "cant_tell"
+
+
 def simulated(generator, *, unseen_shift, retuned_shift, recordings=6):
     """Errors that depend on the example and on the recording. Returns the result, and the true mean gap."""
 

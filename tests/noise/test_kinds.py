@@ -43,7 +43,7 @@ KINDS = {
     "Background": (lambda: background([hiss(900)]), lambda: torch.randn(4, 500)),
     "White": (lambda: noise.White(snr_db=(0, 10)), lambda: torch.randn(4, 2, 500)),
     "Colored": (lambda: noise.Colored(snr_db=3, exponent=(0, 2)), lambda: torch.randn(4, 501)),
-    "Gaussian": (lambda: noise.Gaussian((0.1, 0.2)), lambda: torch.randn(4, 7)),
+    "Gaussian": (lambda: noise.Gaussian((1, 2)), lambda: torch.randn(4, 7)),
     "MotionBlur": (lambda: noise.MotionBlur((2, 5)), lambda: torch.rand(4, 3, 9, 11)),
     "TokenNoise": (lambda: noise.TokenNoise(0.5, special_ids=[0], vocab_size=99), lambda: torch.randint(99, (4, 20))),
     "Typos": (lambda: noise.Typos(0.3), lambda: ["the quick brown fox jumps"] * 4),
@@ -271,6 +271,8 @@ def test_text_noise_has_its_rate():
     [
         (lambda: noise.Gaussian(-1), "`std` is -1"),
         (lambda: noise.White(snr_db=(10, 0)), "range as"),
+        (lambda: noise.Gaussian(1, clip=True), "lowest and the highest"),
+        (lambda: noise.Gaussian(0.1)(torch.ones(2, 2).byte(), generator=seeded()), "lost in rounding"),
         (lambda: noise.Typos(5), "from 0 to 1"),
         (lambda: noise.TokenNoise(0.1, special_ids=[]), "either"),
         (lambda: background([hiss(9)], sample_rate=16), "hertz"),

@@ -43,7 +43,7 @@ class Net(L.LightningModule):
         self.body = nn.Sequential(nn.Linear(6, 16), nn.Tanh())
         self.head, self.other_head, self.norm = nn.Linear(16, 3), nn.Linear(16, 1), nn.BatchNorm1d(16)
         self.scale = nn.Parameter(torch.zeros(()))
-        self.step, self.weights = step, weights
+        self.step, self.weights, self.own = step, weights, random.Random(0)
 
     def forward(self, x):
         return self.head(self.body(x))
@@ -137,6 +137,16 @@ def bypassing(m, x):
     return F.linear(m.body[1].forward(m.body[0].forward(x)), m.head.weight)
 
 
+def seldom(x):
+    return (x[:, 0] != DATA[70][0][0]) | (len(x) == 1)
+
+
+def logging_only(m, x, y):
+    losses = each(m(x), y)
+    m.log("weighted", yn.weighted_mean(m, losses))
+    return losses.mean()
+
+
 # By name: the unchanged step, and the step with the weights written in.
 EXACT = {
     "mean": (plain, plain_by_hand),
@@ -167,6 +177,11 @@ EXACT = {
         lambda m, x, y, w: (w * each(regularised(m, x), y)).mean(),
     ),
     "a term in the middle epoch": (warming_up,) * 2,
+    "a mask that seldom drops a row": (
+        lambda m, x, y: F.cross_entropy(m(x)[seldom(x)], y[seldom(x)]),
+        lambda m, x, y, w: (w * each(m(x), y))[seldom(x)].mean(),
+    ),
+    "weighted_mean only for logging": (logging_only, plain_by_hand),
     "binary": paired(F.binary_cross_entropy_with_logits, lambda x, y: F.one_hot(y, 3).float()),
     "absolute": paired(F.l1_loss, lambda x, y: x[:, :3]),
     "huber": paired(F.huber_loss, lambda x, y: x[:, :3]),
@@ -205,6 +220,7 @@ INEXACT = {
     "mixup": mixup,
     "mixup on a third of the steps": lambda m, x, y: soft_mixup(m, x, y, 0.6 if random.random() < 0.33 else 1),
     "mixup in the last epoch": lambda m, x, y: soft_mixup(m, x, y, 0.6 if m.current_epoch else 1),
+    "mixup by the module's own generator": lambda m, x, y: soft_mixup(m, x, y, 0.6 if m.own.random() < 0.5 else 1),
     "mixup only in train mode": lambda m, x, y: (mixup if m.training else plain)(m, x, y),
     "contrastive": contrastive,
     "a faint contrastive term": lambda m, x, y: plain(m, x, y) + 1e-6 * contrastive(m, x, y),

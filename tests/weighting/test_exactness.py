@@ -32,6 +32,11 @@ from tests.weighting.cases import (
 )
 
 REFUSAL = r"(?s)can't weight this training_step exactly.*yearning\.weighted_mean\(self, "
+# The mask drops a row, so the errors of that step can't be read. It is weighted all the same.
+UNREAD = pytest.mark.filterwarnings("ignore:yearning skipped an evaluation")
+every_exact_step = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[UNREAD] * ("mask" in name)) for name in EXACT]
+)
 
 
 def explicit(m, x, y):
@@ -45,12 +50,12 @@ def assert_as_by_hand(step, by_hand, tolerance=1e-5, kind=Net, **options):
     assert (unweighted - expected).abs().max() > 0.01
 
 
-@pytest.mark.parametrize("name", EXACT)
+@every_exact_step
 def test_an_unchanged_step_trains_as_if_weighted_by_hand(name):
     assert_as_by_hand(*EXACT[name], max_epochs=3)
 
 
-@pytest.mark.parametrize("name", EXACT)
+@every_exact_step
 def test_weight_one_is_bit_identical(name):
     module = partial(Net, EXACT[name][0])
     assert torch.equal(trained(module, yn.LossWeighting([0.3, 0.3])), trained(module))

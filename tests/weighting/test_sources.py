@@ -6,18 +6,39 @@ import pickle
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.nn import functional as F
-from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, WeightedRandomSampler, default_collate
+from torch.utils.data import (
+    BatchSampler,
+    ConcatDataset,
+    DataLoader,
+    Subset,
+    TensorDataset,
+    WeightedRandomSampler,
+    default_collate,
+)
 from torchmetrics.classification import MulticlassAUROC
 
 import yearning as yn
 from tests.contract.scenarios import SCENARIOS, Scenario
-from tests.support import DEV, Classifier, Echo, Stream, blobs, error_rate, loader, planted, trainer, with_loss
+from tests.support import (
+    DEV,
+    Classifier,
+    Echo,
+    Examples,
+    Stream,
+    blobs,
+    error_rate,
+    loader,
+    planted,
+    trainer,
+    with_loss,
+)
 from tests.weighting.cases import BALANCED, DATA, SIZES, Net, by_example, plain, plain_by_hand, trained
 
 SOURCES = np.repeat([0, 1], SIZES)
@@ -42,6 +63,8 @@ def sorting(examples):
         ("balanced", {"sources": lambda batch: batch[3], "counts": {0: 21, 1: 60}}, BALANCED),
         ([1, 0], {"sources": torch.tensor(SOURCES)}, by_example(1, 0)),
         ({"web": 0.2, "app": 1}, {"sources": np.array(["app", "web"])[SOURCES].tolist()}, by_example(1, 0.2)),
+        (1 / pd.Series(SOURCES).value_counts(), {"sources": SOURCES}, BALANCED),
+        (pd.Series(RANDOM, range(81)[::-1]), {}, RANDOM / RANDOM.mean()),
         (RANDOM, {}, RANDOM / RANDOM.mean()),
         (RANDOM.tolist(), {"sources": 3}, RANDOM / RANDOM.mean()),
     ],
@@ -108,6 +131,63 @@ def test_the_mean_is_one_over_the_part_that_is_trained_on(options):
     expected = by_example(1 / 11, 1 / 60)
     data = partial(loader, Subset(DATA, range(10, 81)))
     assert_trains_with(expected / expected[10:].mean(), yn.LossWeighting(**options), data=data)
+
+
+def test_a_dataset_that_could_be_read_in_two_ways_is_refused():
+    with pytest.raises(ValueError, match="reorders another"):
+        trained(
+            partial(Net, plain), yn.LossWeighting(sources=SOURCES), data=partial(loader, Subset(FLAT, range(81)[::-1]))
+        )
+    added = partial(loader, DATA.datasets[0] + Subset(DATA, range(21, 40)) + Subset(DATA, range(40, 81)))
+    with pytest.raises(ValueError, match="2 sources or 3"):
+        trained(partial(Net, plain), yn.LossWeighting(), data=added)
+    assert_trains_with(by_example(1, 0.5), yn.LossWeighting([1, 0.5, 0.5]), data=added)
+    assert_trains_with(BALANCED, yn.LossWeighting(sources=["app", "web", "web"]), data=added)
+
+
+def test_mixing_outside_the_step_is_refused():
+    def mixing(examples):
+        x, *rest = default_collate(examples)
+        return (x + x.roll(1, 0)) / 2, *rest
+
+    with pytest.raises(ValueError, match="collate function mixes examples"):
+        trained(partial(Net, plain), yn.LossWeighting(), data=partial(loader, DATA, collate_fn=mixing))
+    hook = LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: batch[0].copy_(batch[0].flip(0)))
+    with pytest.raises(ValueError, match="`on_train_batch_start` changes the batch"):
+        trained(partial(Net, plain), yn.LossWeighting(), hook)
+
+
+def test_a_rare_example_that_fails_to_load_is_passed_over():
+    class Corrupt(Examples):
+        is_broken = False
+
+        def __getitem__(self, index):
+            return None if self.is_broken and index == 30 else DATA[index]
+
+    def data():
+        return loader(Corrupt(DATA), collate_fn=lambda examples: default_collate(list(filter(None, examples))))
+
+    breaking = LambdaCallback(
+        on_train_epoch_start=lambda fitter, _: setattr(fitter.train_dataloader.dataset, "is_broken", True)
+    )
+    assert_trains_with(BALANCED, yn.LossWeighting(sources=SOURCES), breaking, data=data)
+
+
+def test_a_look_at_persistent_workers_batches_keeps_the_weights_in_step():
+    peek = LambdaCallback(on_train_start=lambda fitter, _: next(iter(fitter.train_dataloader)))
+    data = partial(loader, DATA, shuffle=True, num_workers=1, persistent_workers=True)
+    assert_trains_with(BALANCED, yn.LossWeighting(), peek, data=data)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 1, "batch_sampler": BatchSampler(WeightedRandomSampler(BALANCED, 81), 16, False)},
+        {"sampler": [*range(21), *range(21), *range(18), *range(21, 81)]},
+    ],
+)
+def test_other_samplers_that_balance(options):
+    assert_trains_with(torch.ones(81), yn.LossWeighting(), data=partial(loader, DATA, **options))
 
 
 def test_a_sampler_that_balances_already_is_not_corrected_twice():
@@ -197,6 +277,24 @@ def test_what_cannot_be_weighted_gives_no_figure():
     assert "train-dev that was given is left out" in result.notes[-1]
     assert decomposed("balanced", MIXED, error=MulticlassAUROC(2)).verdict == "withheld"
     assert decomposed("balanced", MIXED, train=planted(500, 5, 0.5)).verdict == "withheld"
+
+
+def test_a_train_dev_of_its_own_parts_is_matched_by_where_they_came_from():
+    (target, held_target), (extra, held_extra) = (yn.hold_out(part, 0.3) for part in MIXED.datasets)
+    result = decomposed([1, 0], ConcatDataset([target, extra]), train_dev=ConcatDataset([held_extra, held_target]))
+    assert result.train_dev.value == pytest.approx(np.mean(np.array(held_target.indices) < 10))
+    strangers = ConcatDataset([planted(500, 7, 0.5), planted(500, 8, 0.02)])
+    assert decomposed([1, 0], MIXED, train_dev=strangers).train_dev is None
+
+
+def test_validating_alone_needs_to_know_the_weights():
+    def validated(weights):
+        diagnosis = yn.ErrorDecomposition(train=MIXED)
+        trainer(yn.LossWeighting(weights), diagnosis).validate(Echo(), loader(planted(99, 9, 0.1)), verbose=False)
+        return diagnosis.result
+
+    assert validated([1, 0]).train.value == pytest.approx(0.02)
+    assert validated(lambda epoch: [1, 0.5**epoch]).verdict == "withheld"
 
 
 def test_refits_inherit_the_weights():

@@ -33,7 +33,7 @@ class Snapshot:
     def __init__(self, *roots: object) -> None:
         self._undo: list[Callable[[], object]] = []
         self._seen: dict[int, object] = {}
-        self._seeders: list[Callable[[], object]] = []
+        self._seeders: list[Callable[[int], object]] = []
         for root in roots:
             self._visit(root, _DEPTH)
 
@@ -41,9 +41,9 @@ class Snapshot:
         for undo in self._undo:
             undo()
 
-    def seed_generators(self) -> None:
-        for seed in self._seeders:
-            seed()
+    def seed_generators(self, seed: int = 0) -> int:
+        """Returns how many there are."""
+        return len([seeder(seed) for seeder in self._seeders])
 
     def _visit(self, item: Any, depth: int) -> None:
         if isinstance(item, _ATOMS) or type(item) is TensorDataset or id(item) in self._seen:
@@ -111,15 +111,13 @@ class Snapshot:
         if isinstance(item, np.random.Generator):
             bits = item.bit_generator
             self._undo.append(functools.partial(setattr, bits, "state", bits.state))
-            self._seeders.append(lambda: setattr(bits, "state", type(bits)(0).state))
+            self._seeders.append(lambda seed: setattr(bits, "state", type(bits)(seed).state))
         elif isinstance(item, np.random.RandomState | torch.Generator):
             self._undo.append(functools.partial(item.set_state, item.get_state()))  # type: ignore[arg-type]
-            self._seeders.append(
-                functools.partial(item.manual_seed if isinstance(item, torch.Generator) else item.seed, 0)
-            )
+            self._seeders.append(item.manual_seed if isinstance(item, torch.Generator) else item.seed)
         elif type(item) is random.Random:
             self._undo.append(functools.partial(item.setstate, item.getstate()))
-            self._seeders.append(functools.partial(item.seed, 0))
+            self._seeders.append(item.seed)
         else:
             return False
         return True

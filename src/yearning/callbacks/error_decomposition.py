@@ -137,7 +137,7 @@ class ErrorDecomposition(Observer):
         for option, given in (("groups", self.options.groups), ("costs", self._yardstick.costs)):
             if isinstance(given, Mapping):
                 dev_sets.check_split_names(given, option, list(splits), complete=option == "costs")
-        self._weights = SourceErrors.of(self._runtime.trainer, catalog)
+        self._weights = SourceErrors.of(self._runtime.trainer, catalog, self._train)
         splits |= self._weights.splits(self._train, self._yardstick.sample) if self._weights else {}
         self._split_costs = {name: self._yardstick.costs_of(name, split) for name, split in splits.items()}
         return splits
@@ -243,7 +243,7 @@ class ErrorDecomposition(Observer):
         train, by_source = splits["train"], splits.pop(BY_SOURCE)
         splits["train"] = replace(train, objection=train.objection or objection)
         if error is not None:
-            notes = ["Examples like train count for as much here as they do in the loss."]
+            notes = ["Train and train-dev errors are weighted as the loss is."]
             if "train_dev" in splits:
                 evaluation, costs = evaluations["train_dev"], self._split_costs["train_dev"]
                 if (weights := self._weights.in_split(evaluation.split)) is None:

@@ -62,6 +62,7 @@ class LossWeighting(Observer, Weigher):
         Weigher.__init__(self, weights, sources, counts)
         self._train, self._yardstick = train, Yardstick(train_examples=train_examples)
         self._result: Weighting | None = None
+        self._errors: SourceErrors | None = None
         self._notes: tuple[str, ...] = ()
         self._is_news = False
 
@@ -85,12 +86,15 @@ class LossWeighting(Observer, Weigher):
         self._notes = (objection,) if objection else ()
 
     def observe(self, evaluations: Mapping[str, Evaluation]) -> None:
+        assert self._errors
         note = "The errors are on randomly augmented examples. For clean ones, give `train=`."
         notes = (*self._notes, *[note] * evaluations[BY_SOURCE].split.is_random)
         self._report(self._errors.train(evaluations, self._measure, None).sources, self._measure.is_rate, notes)
 
     def missed(self, error: Exception) -> None:
         scalars.keep_monitors_running(self._runtime.trainer, views.SECTION)
+        if self._errors is not None:
+            self._report(self._errors.unmeasured(), True, ("The last evaluation of the sources failed.",))
 
     def excused(self, error: Exception) -> None:
         self._notes = (f"Each source's error is not measured. {str(error).partition(chr(10))[0]} {_READING}",)
@@ -122,8 +126,9 @@ class LossWeighting(Observer, Weigher):
             self._result = None
 
     def _report(self, sources: Mapping[str, Source], is_rate: bool, notes: tuple[str, ...]) -> None:
+        assert self._errors
         size = self._errors.weights.effective_sample_size
-        self._result, self._is_news = Weighting(sources, size, self._epoch, is_rate, notes), True
+        self._result, self._is_news = Weighting(sources, size, self._epoch or 0, is_rate, notes), True
         with reporting("log its results"):
             scalars.log(self._runtime.trainer, views.scalars(self._result))
             self._board().add_bounds(views.errors(self._result))

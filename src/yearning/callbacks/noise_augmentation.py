@@ -1,7 +1,7 @@
 """`NoiseAugmentation`: train on noisy data, and learn whether the model has overfit to the noise."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.synthesis.result import Synthesis
 from yearning.analysis.tasks import TaskName
 from yearning.callbacks._observer import Observer
+from yearning.noise import Noise
 from yearning.noise._values import checked_lengths
 from yearning.report import files
 from yearning.report import synthesis as views
@@ -41,6 +42,7 @@ class NoiseAugmentation(Observer, Intervention):
         field: where the inputs are in the batch: a key, an index, or a tuple of them for a nested batch. Default: the
             first item, or the field that is plainly the input.
         lengths: where the lengths, or the mask, of padded inputs are in the batch; or a function of the batch.
+            Default: for audio, a field named lengths, length or attention_mask. False for none.
         unseen: noise for the check alone: clips, or another noise. Default: a quarter of the recordings, if there are
             four or more. False trains with them all, and checks nothing.
         control: a copy of the module that was trained without either noise, or its checkpoint. It lets the check tell
@@ -58,7 +60,7 @@ class NoiseAugmentation(Observer, Intervention):
 
     def __init__(
         self,
-        noise: Any,
+        noise: Noise | Callable[..., Any] | Sequence[Noise | Callable[..., Any]],
         *,
         p: float = 1.0,
         field: Any = None,

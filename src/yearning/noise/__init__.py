@@ -5,6 +5,7 @@ noise of its own, and returns a new batch of the same shape, type and device. A 
 strength is a range, from which each example gets its own value.
 """
 
+from yearning.noise._base import Noise
 from yearning.noise.background import Background
 from yearning.noise.colored import Colored, White
 from yearning.noise.gaussian import Gaussian
@@ -12,4 +13,4 @@ from yearning.noise.motion_blur import MotionBlur
 from yearning.noise.tokens import TokenNoise
 from yearning.noise.typos import Typos
 
-__all__ = ["Background", "Colored", "Gaussian", "MotionBlur", "TokenNoise", "Typos", "White"]
+__all__ = ["Background", "Colored", "Gaussian", "MotionBlur", "Noise", "TokenNoise", "Typos", "White"]

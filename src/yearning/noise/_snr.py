@@ -1,6 +1,6 @@
 """Adding noise to audio at an exact signal-to-noise ratio."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from yearning.analysis.arrays import Array
+from yearning.noise._base import Noise
 from yearning.noise._draws import Strength, as_range, draw, on_the_host
 from yearning.noise._values import as_float, checked_lengths, is_data, like
 
@@ -17,7 +18,7 @@ _MOST_CHANNELS = 8
 Drawn = tuple[Tensor, Tensor]
 
 
-class AudioNoise(ABC):
+class AudioNoise(Noise):
     """gain = rms(signal) / (rms(noise) * 10^(SNR / 20)), both measured on the samples that are mixed."""
 
     def __init__(self, snr_db: Strength) -> None:

@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from yearning.noise._base import Noise
 from yearning.noise._draws import Strength, as_range, draw, on_the_host, standard_normal
 from yearning.noise._values import as_float, checked_lengths, is_data, like
 
+_LEAST_FOR_INTEGERS = 0.5
 
-class Gaussian:
+
+class Gaussian(Noise):
     """Adds independent Gaussian noise to every value.
 
     Args:
@@ -21,11 +24,17 @@ class Gaussian:
 
     def __init__(self, std: Strength, *, clip: Sequence[float] | None = None, time_axis: int | None = None) -> None:
         self.std = as_range(std, "std", least=0)
+        if not (clip is None or (isinstance(clip, Sequence) and len(set(clip)) == 2)):
+            raise ValueError(f"`clip` is {clip!r}. Give the lowest and the highest value to keep, such as (0, 1).")
         self.clip = None if clip is None else as_range(clip, "clip")
         self.time_axis = time_axis
 
     def __call__(self, batch: Tensor, *, generator: torch.Generator, lengths: Any = None) -> Tensor:
         values = as_float(batch, self)
+        if not batch.is_floating_point() and 0 < self.std[1] < _LEAST_FOR_INTEGERS:
+            raise ValueError(
+                f"A `std` of {self.std[1]:g} is lost in rounding to {batch.dtype}. Give it in the batch's units."
+            )
         noisy = standard_normal(values, generator)
         if self.std[0] == self.std[1]:
             noisy.mul_(self.std[0])

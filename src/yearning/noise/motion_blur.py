@@ -9,13 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from yearning.analysis.arrays import Array
+from yearning.noise._base import Noise
 from yearning.noise._draws import Strength, as_range, draw, on_the_host
 from yearning.noise._values import as_float, like
 
 _MOST_CHANNELS = 4
 
 
-class MotionBlur:
+class MotionBlur(Noise):
     """Smears each image along a line, as a moving camera does. Brightness is kept, and the borders are repeated.
 
     Args:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yearning.noise._base import Noise
 from yearning.noise._draws import Strength, as_range, draw, on_the_host
 from yearning.noise._values import checked_lengths, is_data
 
 
-class TokenNoise:
+class TokenNoise(Noise):
     """Replaces tokens with random ones, or with a mask. None moves, so masks and labels for each token stay right.
 
     Args:

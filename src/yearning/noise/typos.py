@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from yearning.noise._base import Noise
 from yearning.noise._draws import Strength, as_range, draw, on_the_host
 
 _MARKERS = (r"\[[A-Z][A-Z0-9_]*\]", r"</?[^<>\s]+>")  # [CLS], <s>, </s>, <|endoftext|>
@@ -21,7 +22,7 @@ _NEIGHBOURS = {
 }
 
 
-class Typos:
+class Typos(Noise):
     """Swaps, drops, doubles and mistypes letters, as on a QWERTY keyboard. Digits, spaces and punctuation stay.
 
     Args:

@@ -81,7 +81,7 @@ def _model_trainer(arguments: Mapping[str, Any], module: LightningModule) -> Tra
     if not isinstance(arguments, Mapping):
         raise TypeError(
             f"`trainer` is a {type(arguments).__name__}. Give a dict of Trainer arguments, such as "
-            "`{'max_epochs': 10}`, or add the `LearningCurve` callback to your Trainer."
+            "`{'max_epochs': 10}`. For a learning curve, a Trainer can take the `LearningCurve` callback."
         )
     for name, reason in _REFUSED_ARGUMENTS.items():
         if arguments.get(name):

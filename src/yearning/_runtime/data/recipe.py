@@ -40,7 +40,7 @@ class Recipe:
         full_batches = getattr(loader.batch_sampler, "drop_last", False)
         if not isinstance(loader.batch_sampler, data.BatchSampler):
             with undisturbed():
-                sizes = [len(batch) for batch in next(_epochs(loader.batch_sampler, loader.dataset, 1000))] or [1]
+                sizes = [len(batch) for batch in next(epochs_of(loader.batch_sampler, loader.dataset, 1000))] or [1]
             batch_size, full_batches = statistics.median_low(sizes), min(sizes) == max(sizes)
         workers = {name: getattr(loader, name) for name in _WORKER_SETTINGS}
         return Recipe(batch_size, loader.collate_fn, full_batches, workers=workers)
@@ -83,7 +83,7 @@ def population(loader: DataLoader[Any], ranks: Ranks, batch_limit: int | None) -
     def drawn() -> list[int]:
         """A sampler of the user's own may take another part each epoch."""
         seen: set[int] = set()
-        epochs = _epochs(batch_sampler, loader.dataset, batch_limit or len(everything))
+        epochs = epochs_of(batch_sampler, loader.dataset, batch_limit or len(everything))
         for batches in itertools.islice(epochs, _MOST_EPOCHS):
             before = len(seen)
             seen.update(int(index) for batch in batches for index in batch)
@@ -95,7 +95,7 @@ def population(loader: DataLoader[Any], ranks: Ranks, batch_limit: int | None) -
         return np.unique(np.array(list(itertools.chain(*ranks.gather(drawn))), np.int64))
 
 
-def _epochs(batch_sampler: Any, dataset: Any, most: int) -> Iterator[list[list[int]]]:
+def epochs_of(batch_sampler: Any, dataset: Any, most: int) -> Iterator[list[list[int]]]:
     """Up to `most` batches of indices an epoch, from a copy, since a sampler may count epochs or own a generator."""
     batch_sampler = copy.deepcopy(batch_sampler, {id(dataset): dataset})
     for epoch in itertools.count():

@@ -26,7 +26,12 @@ class TrackedLoader(DataLoader[Any]):
         if hasattr(self.untracked, "indexed_batches"):
             return self._announced(self.untracked.indexed_batches())
         recorder, attributes = self._recorder, vars(self)
-        recorder.batch_sampler, recorder.drawn = self.batch_sampler, deque()
+        # Persistent workers have one iterator, which every `iter` starts anew for all who hold it.
+        recorder.batch_sampler, recorder.drawn = (
+            self.batch_sampler,
+            recorder.drawn if self.persistent_workers else deque(),
+        )
+        recorder.drawn.clear()
         attributes["batch_sampler"] = recorder
         try:
             batches, drawn = iter(self.untracked), recorder.drawn
@@ -49,8 +54,9 @@ class TrackedLoader(DataLoader[Any]):
 class _Recorder:
     """Workers draw ahead of the batch that is being trained on, so the indices wait in line."""
 
-    batch_sampler: Any
-    drawn: deque[Any]
+    def __init__(self) -> None:
+        self.batch_sampler: Any = ()
+        self.drawn: deque[Any] = deque()
 
     def __len__(self) -> int:
         return len(self.batch_sampler)

@@ -12,7 +12,10 @@ from xxhash import xxh3_64_intdigest
 
 from yearning._runtime.data.batches import shape
 from yearning._runtime.isolation import undisturbed
-from yearning._runtime.noising.place import path_in, read, replaced
+from yearning._runtime.noising.place import path_in, read, replaced, usual_lengths
+from yearning.noise import Noise as OurNoise
+from yearning.noise._snr import AudioNoise
+from yearning.noise._values import checked_lengths, is_data
 
 Noise = Callable[..., Any]
 
@@ -51,13 +54,17 @@ class Target:
         if not (lengths is None or _is_path(lengths) or callable(lengths)):
             raise TypeError(f"`lengths` is {lengths!r:.60}. Give their key or index in the batch, or a function of it.")
         self.field, self.lengths = field, lengths
+        self._has_tried_lengths = False
 
     def apply(
         self, chain: Sequence[Noise], batch: Any, device: torch.device, generator: torch.Generator, p: float = 1.0
     ) -> Change | None:
         """None if no example was drawn."""
-        path, lengths = path_in(batch, self.field), self._lengths(batch)
-        whole = read(batch, path, "field")
+        path, is_audio = path_in(batch, self.field), isinstance(chain[0], AudioNoise)
+        whole, lengths = read(batch, path, "field"), self._lengths(batch, is_audio=is_audio)
+        if is_audio and lengths is not None and isinstance(whole, Tensor) and not self._has_tried_lengths:
+            _refuse_other_lengths(whole, lengths)
+            self._has_tried_lengths = True
         whole = whole.to(device, non_blocking=device.type == "cuda") if isinstance(whole, Tensor) else whole
         rows = None
         if p < 1:
@@ -77,13 +84,15 @@ class Target:
             replaced(batch, path, after if rows is None else _merged(whole, rows, after)), before, after, lengths
         )
 
-    def _lengths(self, batch: Any) -> Any:
-        if self.lengths is None:
+    def _lengths(self, batch: Any, *, is_audio: bool) -> Any:
+        if self.lengths is None and is_audio:
+            return usual_lengths(batch)
+        if self.lengths is None or self.lengths is False:
             return None
         return self.lengths(batch) if callable(self.lengths) else read(batch, path_in(batch, self.lengths), "lengths")
 
     def _call(self, noise: Noise, values: Any, device: torch.device, generator: torch.Generator, lengths: Any) -> Any:
-        if type(noise).__module__.startswith("yearning.noise."):
+        if isinstance(noise, OurNoise):
             return noise(values, generator=generator, lengths=lengths)
         if isinstance(noise, nn.Module):
             noise.to(device)
@@ -94,6 +103,18 @@ class Target:
         with undisturbed(device=device, seed=seed):
             own = values.clone() if isinstance(values, Tensor) else copy.deepcopy(values)
             return noise(own, **{name: value for name, value in options.items() if name in takes})
+
+
+def _refuse_other_lengths(audio: Tensor, lengths: Any) -> None:
+    """Labels, or the lengths of transcripts, would pass for lengths and leave nearly all the audio clean."""
+    rows, size = len(audio), audio.shape[-1]
+    counts = checked_lengths(lengths, rows, size)
+    power = audio.float().reshape(rows, -1, size).square().sum(1)
+    if (power * is_data(counts, size, audio.device)).sum() < 0.1 * power.sum():
+        raise ValueError(
+            f"The lengths, {counts[:4].tolist()} and so on, end before most of the sound in {size:,} samples. Point "
+            "`lengths` at those of the audio, or give `lengths=False` if there is no padding."
+        )
 
 
 def _parameters(noise: Noise) -> set[str]:

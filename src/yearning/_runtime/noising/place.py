@@ -15,6 +15,7 @@ _USUAL_NAMES = (
     *("input_values", "pixel_values", "input_ids", "audio", "waveform", "image", "text", "x", "input", "inputs"),
     *("waveforms", "images", "features"),
 )
+_USUAL_LENGTHS = ("lengths", "length", "attention_mask")
 
 
 def path_in(batch: Any, field: Any) -> Path:
@@ -29,6 +30,11 @@ def path_in(batch: Any, field: Any) -> Path:
     if len(found) != 1:
         raise ValueError(f"Which of the batch's fields {names} gets the noise? Name it with `field=`.")
     return found
+
+
+def usual_lengths(batch: Any) -> Any:
+    name = next((name for name in _USUAL_LENGTHS if name in _names(batch)), None)
+    return name and field_of(batch, name)
 
 
 def read(batch: Any, path: Path, option: str) -> Any:

@@ -1,5 +1,6 @@
 """Weighting one training step: exactly, or not at all."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -44,17 +45,20 @@ class Applier:
                 self._ranks.gather(lambda: self._audit(batch, arguments, rows, fetched))
 
         offer = vars(module)[OFFER] = Offer(weights)
+        as_given = copy.copy(batch) if fetched is None else batch  # a step may pop its labels
         try:
             output = step(batch, *arguments)
         finally:
             del vars(module)[OFFER]
-        self._has_been_explicit |= offer.was_taken
+        loss = loss_of(output) if is_automatic else None
+        is_explicit = offer.was_taken_for(loss)
+        self._has_been_explicit |= is_explicit
         if not (is_automatic or self._seems_explicit):
             self.refuse_unweighted_manual_steps()
-        if is_automatic and not offer.was_taken and (loss := loss_of(output)) is not None:
-            if (cut := self._cut(loss, min(rows, _CONVINCING_ROWS))) is None:
-                self._audit(batch, arguments, rows, fetched)
-                cut = self._cut(loss, 1)
+        if loss is not None and not is_explicit:
+            if (cut := self._cut(loss, rows, min(rows, _CONVINCING_ROWS))) is None:
+                self._audit(as_given, arguments, rows, fetched)
+                cut = self._cut(loss, rows, 1)
             if cut is None:
                 raise _refusal(
                     "its loss is computed in compiled code. Compile the network rather than the LightningModule, or "
@@ -68,16 +72,20 @@ class Applier:
 
     def before_manual_backward(self) -> None:
         offer = vars(self._module).get(OFFER)
-        if offer and not (offer.was_taken or self._seems_explicit or self._has_been_explicit):
-            raise _refusal(_MANUAL)
+        if offer and not offer.means:
+            self.refuse_unless_explicit(_MANUAL)
 
     def refuse_unweighted_manual_steps(self) -> None:
         if self._has_stepped and not (self._module.automatic_optimization or self._has_been_explicit):
             raise _refusal(_MANUAL)
 
-    def _cut(self, loss: Tensor, least_rows: int) -> Cut | None:
-        for plan, rows in self._plans.items():
-            if rows >= least_rows and (cut := plan.lay_on(loss)):
+    def refuse_unless_explicit(self, reason: str) -> None:
+        if not (self._seems_explicit or self._has_been_explicit):
+            raise _refusal(reason)
+
+    def _cut(self, loss: Tensor, rows: int, least_proof: int) -> Cut | None:
+        for plan, proof in self._plans.items():
+            if proof >= least_proof and (cut := plan.lay_on(loss, rows)):
                 return cut
         return None
 

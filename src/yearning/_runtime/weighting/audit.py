@@ -20,10 +20,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from yearning._runtime.data.batches import copied, digest, leaves, shape, taken, tensors_in
 from yearning._runtime.isolation import generator_states, muted
-from yearning._runtime.kinds import is_kind
+from yearning._runtime.kinds import hook_owners, is_kind
 from yearning._runtime.lightning_private import in_the_last_epoch
 from yearning._runtime.parameters import WrittenParameters
-from yearning._runtime.snapshot import saved_tensor
+from yearning._runtime.snapshot import Snapshot, saved_tensor
 from yearning._runtime.weighting.explicit import OFFER, Offer
 from yearning._runtime.weighting.graph import Cut, Edge, InexactError, Node, Plan
 from yearning.analysis.arrays import Array
@@ -120,7 +120,7 @@ class Audit:
 
     def _response(self, plan: Plan, batch: Any, is_kept: Array, seed: int) -> _Response:
         with self._step(batch, seed) as loss:
-            if loss is None or (cut := plan.lay_on(loss)) is None:
+            if loss is None or (cut := plan.lay_on(loss, self.rows)) is None:
                 raise InexactError("how its loss is put together depends on the examples in the batch")
             for node in cut.nodes:  # a term whose coefficient is still zero must be tried too
                 node.register_prehook(_woken)
@@ -152,12 +152,13 @@ class Audit:
                 # Batch statistics tie the rows together, but before the cut, where hand-weighting leaves that too.
                 part.training = part.training and not is_kind(part, "_BatchNorm", "_DropoutNd")
             vars(module)[OFFER] = offer
+            self._is_random |= Snapshot(*hook_owners(trainer)).seed_generators(seed) > 0
             states = generator_states(trainer.strategy.root_device)
             batch = self.prepare(copied(batch))
             with trainer.precision_plugin.train_step_context(), flow.following(batch) if flow else ExitStack():
                 output = module.training_step(batch, *self.arguments)
             self._is_random |= states != generator_states(trainer.strategy.root_device)
-            yield None if offer.was_taken else loss_of(output)
+            yield None if offer.was_taken_for(loss_of(output)) else loss_of(output)
 
     @contextmanager
     def _nudged(self) -> Iterator[None]:

@@ -11,12 +11,13 @@ from yearning._runtime.data.split import Split
 from yearning._runtime.kinds import callbacks_of
 from yearning._runtime.options import BY_SOURCE
 from yearning._runtime.tally import Evaluation
-from yearning._runtime.weighting.ledger import aligned
+from yearning._runtime.weighting.lineage import aligned
 from yearning._runtime.weighting.weigher import Weigher
 from yearning.analysis.arrays import Array
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.measures import Measure
 from yearning.analysis.weighting.result import Source
+from yearning.analysis.weighting.scheme import as_array
 
 _MOST_MISSING_SHARE = 0.02
 _MOST_MEASURED_SOURCES = 100
@@ -31,15 +32,15 @@ class WeightedTrain(NamedTuple):
 class SourceErrors:
     """For one evaluation. Every rank must create it and ask it the same, since it may read data."""
 
-    def __init__(self, weigher: Weigher, catalog: Catalog) -> None:
-        self._catalog, self._ledger = catalog, weigher.ledger(catalog)
+    def __init__(self, weigher: Weigher, catalog: Catalog, train: object = None) -> None:
+        self._catalog, self._ledger, self._is_known = catalog, weigher.ledger(catalog, train), weigher.is_known
         self._given, self.weights = weigher.given(), weigher.scaled(self._ledger)
 
     @staticmethod
-    def of(trainer: Trainer, catalog: Catalog) -> "SourceErrors | None":
+    def of(trainer: Trainer, catalog: Catalog, train: object = None) -> "SourceErrors | None":
         """None if the Trainer weights no loss."""
         weigher = next((item for item in callbacks_of(trainer) if isinstance(item, Weigher)), None)
-        return None if weigher is None else SourceErrors(weigher, catalog)
+        return None if weigher is None else SourceErrors(weigher, catalog, train)
 
     def splits(self, given: object, sample: int | None) -> dict[str, Split]:
         """A uniform sample of the training set may hold next to nothing of the source that matters most."""
@@ -64,6 +65,9 @@ class SourceErrors:
                 if counted[is_in].any()
             }
         table = Source.each(sources, self.weights, errors)
+        if not self._is_known:
+            fix = "Give the checkpoint as `ckpt_path=`, or give `LossWeighting` the last epoch's weights."
+            return WeightedTrain(None, {}, f"It is not known which epoch's weights the model trained with. {fix}")
         if self.weights.are_equal:
             return WeightedTrain(None, table, None)
         if not measure.takes_costs:
@@ -81,7 +85,7 @@ class SourceErrors:
         weights = (places >= 0).astype(np.float64)
         if self.weights.is_by_example:
             is_known = split.has_index_ids
-            found = aligned(self._given, split.dataset, is_train=split.name == "train") if is_known else None
+            found = aligned(as_array(self._given), split.dataset, is_train=split.name == "train") if is_known else None
             if found is None:
                 return None
             weights *= found[split.ids]

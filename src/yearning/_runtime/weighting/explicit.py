@@ -1,12 +1,12 @@
 """`weighted_mean`, and how a step's weights reach it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from yearning._runtime.weighting.graph import weighted
+from yearning._runtime.weighting.graph import reaches, weighted
 from yearning.analysis.arrays import Array
 
 OFFER = "_yearning_offer"  # the module has this attribute only during a weighted training step
@@ -15,7 +15,13 @@ OFFER = "_yearning_offer"  # the module has this attribute only during a weighte
 @dataclass
 class Offer:
     weights: Array
-    was_taken: bool = False
+    means: list[Tensor] = field(default_factory=list)  # the weighted ones, that have a gradient
+
+    def was_taken_for(self, loss: Tensor | None) -> bool:
+        """A mean that is only logged weights nothing. Under manual optimization there is no one loss to go by."""
+        if loss is None or not self.means or loss is self.means[-1]:
+            return bool(self.means)
+        return reaches([loss.grad_fn], {mean.grad_fn for mean in self.means})
 
 
 def weighted_mean(module: Any, losses: Tensor) -> Tensor:
@@ -39,5 +45,7 @@ def weighted_mean(module: Any, losses: Tensor) -> Tensor:
         return losses.mean()
     if not losses.ndim and len(offer.weights) > 1:
         raise ValueError("`weighted_mean` was given one number. Compute the loss with `reduction='none'`.")
-    offer.was_taken = True
-    return weighted(losses, offer.weights).mean()
+    mean = weighted(losses, offer.weights).mean()
+    if mean.requires_grad:
+        offer.means.append(mean)
+    return mean

@@ -71,7 +71,7 @@ class Plan:
                 shape = torch.Size() if child is None else torch.Size(child._input_metadata[output].shape)
                 if child is None:
                     fates.append(None)
-                elif shape.numel() == 1 and _kind(node) in _ADDING and not _reaches([child], from_batch):
+                elif shape.numel() == 1 and _kind(node) in _ADDING and not reaches([child], from_batch):
                     fates.append("penalty")
                 elif shape[:1] == (rows,) and child.next_functions:
                     fates.append("cut")
@@ -83,22 +83,22 @@ class Plan:
             _refuse_coupling(node, fates, is_single_number=size == 1)
             steps.append((node.name(), tuple(fates)))
         plan = Plan(tuple(steps))
-        cut = plan.lay_on(loss)
+        cut = plan.lay_on(loss, rows)
         assert cut
         if not cut.rows:
             raise InexactError("no part of its loss has a row for each example")
-        if _reaches([edge.node.next_functions[edge.place][0] for edge in cut.rows], set(nodes)):
+        if reaches([edge.node.next_functions[edge.place][0] for edge in cut.rows], set(nodes)):
             raise InexactError("one term of its loss is computed from the input of another, past its rows")
         return plan
 
-    def lay_on(self, loss: Tensor) -> Cut | None:
+    def lay_on(self, loss: Tensor, rows: int) -> Cut | None:
         """None if this loss is put together in another way."""
         cut = Cut([_root(loss)], [], [])
         for node, (name, fates) in zip(cut.nodes, self.steps, strict=False):
             children = node.next_functions
             if node.name() != name or len(children) != len(fates):
                 return None
-            for place, ((child, _), fate) in enumerate(zip(children, fates, strict=True)):
+            for place, ((child, output), fate) in enumerate(zip(children, fates, strict=True)):
                 if (child is None) != (fate is None):
                     return None
                 if isinstance(fate, int):
@@ -106,6 +106,8 @@ class Plan:
                         cut.nodes.append(child)
                     elif fate >= len(cut.nodes) or cut.nodes[fate] is not child:
                         return None
+                elif fate == "cut" and rows > 1 and tuple(child._input_metadata[output].shape[:1]) != (rows,):
+                    return None  # a mask has dropped a row for the first time, say
                 elif fate:
                     (cut.rows if fate == "cut" else cut.penalties).append(Edge(node, place))
         return cut
@@ -139,7 +141,7 @@ def _refuse_coupling(node: Node, fates: list[Fate], *, is_single_number: bool) -
         raise InexactError(f"its loss is not a plain sum or mean over the examples, as it goes through {kind}")
 
 
-def _reaches(starts: Iterable[Node], targets: Container[Node]) -> bool:
+def reaches(starts: Iterable[Node], targets: Container[Node]) -> bool:
     return any(node in targets for node in _upstream(starts))
 
 

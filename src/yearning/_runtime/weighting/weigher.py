@@ -6,9 +6,12 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
 
+from yearning._runtime.data.batches import leaves
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.loaders import Loaders
 from yearning._runtime.data.tracking import TrackedLoader, bar_to_tracking
@@ -16,8 +19,10 @@ from yearning._runtime.intervention import Intervention
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import callbacks_of
 from yearning._runtime.ranks import Ranks
+from yearning._runtime.refit.code import own_methods
 from yearning._runtime.weighting.applier import Applier
 from yearning._runtime.weighting.ledger import Ledger, is_field
+from yearning._runtime.weighting.sampling import surviving
 from yearning.analysis.weighting.scheme import Weights, checked
 
 _MOST_CHECKED_VALUES, _MOST_CHECKED_EPOCHS = 10_000_000, 1_000  # of a schedule, before training
@@ -34,12 +39,19 @@ class Weigher(Intervention):
             raise ValueError(f"`counts` is {counts!r:.80}. Give the number of examples of each source.")
         self.weights = weights if callable(weights) else checked(weights)
         self.sources, self.counts = sources, counts
-        self._epoch = 0  # the last that was trained
+        self._epoch: int | None = None  # the last that was trained
         self._live = _Live()
 
-    def ledger(self, catalog: Catalog) -> Ledger:
-        """Of the loader that the Trainer has now."""
+    @property
+    def is_known(self) -> bool:
+        """False for a schedule, if the model is only evaluated and no checkpoint says where that had got to."""
+        return self._epoch is not None or not callable(self.weights)
+
+    def ledger(self, catalog: Catalog, train: Any = None) -> Ledger:
+        """Of the loader that the Trainer has now, or else of `train`."""
         loaders = list(catalog.loaders.of("train").values())
+        if not loaders and train is not None:
+            loaders = [train if isinstance(train, DataLoader) else DataLoader(train, 64)]
         if len(loaders) != 1:
             raise ValueError(
                 f"LossWeighting needs one training loader, but there are {len(loaders)}. Give one, over a "
@@ -47,28 +59,35 @@ class Weigher(Intervention):
             )
         live = self._live
         if live.ledger is None or not live.ledger.is_of(loaders[0]):
+            live.is_reloaded, live.scaled, given = live.ledger is not None, None, self.given()
+            known = {"counts": self.counts, "weight_count": None if isinstance(given, str) else len(given)}
             with undisturbed():
-                live.ledger, live.scaled = (
-                    Ledger(loaders[0], catalog.ranks, self.sources, self.counts, catalog.loaders),
-                    None,
-                )
+                live.ledger = Ledger(loaders[0], catalog.ranks, self.sources, loaders=catalog.loaders, **known)  # type: ignore[arg-type]
         return live.ledger
 
     def given(self, epoch: int | None = None) -> Any:
         """The user's weights for an epoch, checked. Default: the last that was trained."""
         if not callable(self.weights):
             return self.weights
-        epoch = self._epoch if epoch is None else epoch
+        epoch = (self._epoch or 0) if epoch is None else epoch
         if self._live.scheduled is None or self._live.scheduled[0] != epoch:
-            with undisturbed():
-                self._live.scheduled = epoch, checked(self.weights(epoch), f"weights({epoch})")
+            try:
+                with undisturbed():
+                    weights = self.weights(epoch)
+            except TypeError as error:
+                error.add_note(
+                    "A function given as `weights` takes the epoch. A field of the batch goes in `sources=`."
+                )
+                raise
+            self._live.scheduled = epoch, checked(weights, f"weights({epoch})")
         return self._live.scheduled[1]
 
     def scaled(self, ledger: Ledger, epoch: int | None = None) -> Weights:
         live, given = self._live, self.given(epoch)
         if live.scaled is None or live.scaled[0] is not given:
             name = f"weights({live.scheduled[0]})" if live.scheduled else "weights"
-            live.scaled = given, ledger.scaled(given, name)
+            is_alone = isinstance(given, str) and live.is_reloaded and len(ledger.sources.names) == 1
+            live.scaled = given, ledger.scaled(np.ones(1) if is_alone else given, name)
         return live.scaled[1]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -76,7 +95,7 @@ class Weigher(Intervention):
             raise ValueError("There are two LossWeighting callbacks. Multiply their weights, and give them to one.")
         if stage == "fit":
             self._unwrap()
-            self._live = _Live()
+            self._live, self._epoch = _Live(), trainer.current_epoch
             self._wrap(trainer, "process_dataloader", partial(self._tracked, trainer))
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -88,6 +107,8 @@ class Weigher(Intervention):
         for epoch in range(self._epoch, trainer.max_epochs or 0)[1:ahead] if callable(self.weights) else ():
             self.scaled(ledger, epoch)
         self._live.applier = Applier(trainer, ranks)
+        owners = (pl_module, *callbacks_of(trainer))
+        self._live.has_batch_hooks = any("on_train_batch_start" in own_methods(owner) for owner in owners)
         self._wrap(trainer, "batch_to_device", partial(self._moved, trainer))
         self._wrap(trainer, "training_step", partial(self._weighted_step, trainer))
 
@@ -117,7 +138,7 @@ class Weigher(Intervention):
         """A hook may draw from the loader too, so a step finds its indices by the very batch that it gets."""
         live, batch = self._live, move(*args, **kwargs)
         if trainer.training and live.fetched is not None:
-            live.moved, live.fetched = [*live.moved[-_MOST_WAITING:], (batch, *live.fetched)], None
+            live.moved, live.fetched = [*live.moved[-_MOST_WAITING:], (batch, *live.fetched, live.mark(batch))], None
         return batch
 
     def _weighted_step(self, trainer: Trainer, step: Callable[..., Any], batch: Any, *arguments: Any) -> Any:
@@ -133,7 +154,13 @@ class Weigher(Intervention):
         if is_field(self.sources) and not weights.is_by_example:
             values = weights.values[live.ledger.in_batch(batch)]
         elif found:
-            _, indices, fetched = found[-1]
+            _, indices, fetched, mark = found[-1]
+            if mark != live.mark(batch):
+                live.applier.refuse_unless_explicit(
+                    "`on_train_batch_start` changes the batch, which no trial can repeat"
+                )
+            if live.ledger.loader.collate_fn is not default_collate:
+                indices = surviving(indices, fetched, live.ledger.loader.dataset)
             values = weights.values[indices if weights.is_by_example else live.ledger.of_example[indices]]
         else:
             raise ValueError(
@@ -154,7 +181,14 @@ class _Live:
     scheduled: tuple[int, Any] | None = None
     scaled: tuple[Any, Weights] | None = None
     fetched: tuple[Any, Any] | None = None  # the indices and the batch that the loader gave last
-    moved: list[tuple[Any, Any, Any]] = field(default_factory=list)  # the same, after the batch as the step gets it
+    moved: list[tuple[Any, ...]] = field(default_factory=list)  # the batch as the step gets it, those two, its `mark`
+    is_reloaded: bool = False
+    has_batch_hooks: bool = False
 
     def note(self, indices: Any, batch: Any) -> None:
         self.fetched = indices, batch
+
+    def mark(self, batch: Any) -> list[tuple[int, int]]:
+        """Changes if a hook replaces a tensor of the batch, or writes to one."""
+        parts = leaves(batch) if self.has_batch_hooks else ()
+        return [(id(part), part._version) for part in parts if isinstance(part, Tensor) and not part.is_inference()]

@@ -8,13 +8,14 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from yearning.analysis import paired
-from yearning.analysis.arrays import Array
+from yearning.analysis.arrays import Array, codes
 from yearning.analysis.estimate import Estimate
 
 _FOLDS = 5
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 20_000, 10**7, 2_000  # of each set, to fit on
 _MOST_CURVED_FEATURES, _MOST_PAIRED_FEATURES = 48, 12
 _CHUNK_VALUES = 2**22
+_COMMON_SHARE, _TAIL_EXAMPLES = 0.02, 20
 
 Scorer = Callable[[Array], Array]
 
@@ -34,16 +35,15 @@ def log_ratios(train: Array, dev: Array, generator: np.random.Generator) -> Scor
     is_dev = np.arange(len(raw)) >= len(picks[0])
     prepare = _standardiser(raw)
     inputs = prepare(raw)
-    # Copies of an input share a fold, or the classifier would know them by heart.
-    folds = np.unique(inputs @ generator.normal(size=inputs.shape[1]), return_inverse=True)[1]
-    folds = generator.permutation(folds.max() + 1)[folds] % _FOLDS
+    units = _units(inputs, is_dev, generator)
+    folds = np.argsort(np.lexsort((generator.random(units.max() + 1), np.bincount(units, is_dev) > 0)))[units] % _FOLDS
 
     candidates = []
     for fit in (_linear, _quadratic, _trees):
         scores = np.zeros(len(inputs))
         for fold in range(_FOLDS):
             rest = folds != fold
-            model = fit(inputs[rest], is_dev[rest]) if len(set(is_dev[rest])) == 2 else lambda rows: np.zeros(len(rows))
+            model = _fitted(fit, inputs[rest], is_dev[rest])
             if not rest.all():
                 scores[~rest] = model(inputs[~rest])
         candidates.append((*_calibration(scores, is_dev), scores, model))
@@ -56,7 +56,31 @@ def log_ratios(train: Array, dev: Array, generator: np.random.Generator) -> Scor
             values[start : start + step] = model(prepare(side[start : start + step]))
         values[pick] = known
         sides.append(slope * values + offset + np.log(len(picks[0]) / len(picks[1])))
-    return Scores(sides[0], sides[1], _auc(scores, is_dev))
+    return Scores(np.minimum(sides[0], _highest_seen(*sides)), sides[1], _auc(scores, is_dev, units))
+
+
+def _units(inputs: Array, is_dev: Array, generator: np.random.Generator) -> Array:
+    """Copies of a rare input count as one, or the classifier would know them by heart. A common one is learned."""
+    _, group, copies = np.unique(
+        inputs @ generator.normal(size=inputs.shape[1]), return_inverse=True, return_counts=True
+    )
+    in_dev = np.bincount(group, is_dev)
+    is_common = (copies > _COMMON_SHARE * len(inputs)) | ((in_dev > 0) & (in_dev < copies))
+    return codes(np.where(is_common[group], len(copies) + np.arange(len(inputs)), group))
+
+
+def _fitted(fit: Callable[[Array, Array], Scorer], inputs: Array, is_dev: Array) -> Scorer:
+    """Its scores leave out the sizes of the two sets, which differ a little from fold to fold."""
+    if is_dev.all() or not is_dev.any():
+        return lambda rows: np.zeros(len(rows))
+    model, prior = fit(inputs, is_dev), special.logit(is_dev.mean())
+    return lambda rows: model(rows) - prior
+
+
+def _highest_seen(train: Array, dev: Array) -> float:
+    """The ratio that counting gives where train scores highest. Above it the classifier extrapolates, to outliers."""
+    edge = np.sort(train)[-min(max(_TAIL_EXAMPLES, len(train) // 200), len(train))]
+    return max(float(np.log((np.count_nonzero(dev >= edge) + 1) / len(dev) / np.mean(train >= edge))), float(edge))
 
 
 def _standardiser(sample: Array) -> Scorer:
@@ -87,7 +111,7 @@ def _quadratic(inputs: Array, is_dev: Array) -> Scorer:
     firsts, seconds = np.triu_indices(min(len(columns), _MOST_PAIRED_FEATURES), 1)
 
     def expanded(rows: Array) -> Array:
-        tame = rows[:, columns].clip(-5, 5)
+        tame = rows[:, columns].clip(-3.5, 3.5)
         return np.hstack([rows[:, columns], tame**2 - 1, tame[:, firsts] * tame[:, seconds]])
 
     model = _linear(expanded(inputs), is_dev)
@@ -123,12 +147,12 @@ def _calibration(scores: Array, is_dev: Array) -> tuple[float, float, float]:
     return best.fun, best.x[0], best.x[1]
 
 
-def _auc(scores: Array, is_dev: Array) -> Estimate:
+def _auc(scores: Array, is_dev: Array, units: Array) -> Estimate:
     """DeLong's interval, at twice the variance: each pair of folds trains on the other's examples."""
     ranks, spreads = stats.rankdata(scores), []
     for side in (~is_dev, is_dev):
         beaten = (ranks[side] - stats.rankdata(scores[side])) / (~side).sum()
-        spread = paired.over_units(beaten, np.ones(len(beaten)), one_mistake=0.5)
+        spread = paired.over_units(beaten, np.ones(len(beaten)), units[side], one_mistake=0.5)
         spreads.append(spread._replace(variance=2 * spread.variance))
     auc = paired.estimate(beaten.mean(), spreads)
     return Estimate(auc.value, max(auc.bounds[0], 0.0), min(auc.bounds[1], 1.0))

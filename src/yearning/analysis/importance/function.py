@@ -15,6 +15,7 @@ from yearning.analysis.intervals import mean_estimate
 
 _FEWEST_EXAMPLES = 20
 _LEAST_COVERAGE = 0.75
+_FEWEST_HEAVY = 10  # a few examples can't stand in for dev, whatever their weights
 _COMPARED_ROWS, _COMPARED_VALUES = 5_000, 2**22
 
 
@@ -45,7 +46,8 @@ def importance_weights(
     generator = np.random.default_rng(seed)
     scores = log_ratios(inputs.train, inputs.dev, generator)
     # Where dev is denser than the largest weight can make up for, train stands in for only part of it.
-    covered = np.exp(np.minimum(math.log(clip) - scores.dev, 0))
+    largest = min(clip, len(scores.train) / _FEWEST_HEAVY)
+    covered = np.exp(np.minimum(math.log(largest) - scores.dev, 0))
     coverage = mean_estimate(covered, is_rate=True)
     verdict: Verdict = "shifted" if coverage.value >= _LEAST_COVERAGE else "too_little_overlap"
     verdict = verdict if scores.auc.bounds[0] > 0.5 else "alike"

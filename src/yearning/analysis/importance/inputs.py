@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from yearning.analysis.arrays import Array, to_numpy
+from yearning.analysis.modes import in_eval_mode
 from yearning.analysis.text import printable
 
 Embed = Callable[[Any], Any]
@@ -78,7 +79,7 @@ def _array(data: Any, name: str, embed: Embed | None) -> Array:
         batches = (data[start : start + _BATCH] for start in range(0, len(data), _BATCH))
     else:
         return _checked(data, name, len(data), has_ids=False)
-    with _in_eval_mode(embed) as run, torch.no_grad():
+    with _runner(embed) as run, torch.no_grad():
         parts, rows = [], 0
         for batch in batches:
             parts.append(_checked(run(batch), name, rows, has_ids=embed is None))
@@ -117,14 +118,10 @@ def _checked(values: Any, name: str, rows: int, *, has_ids: bool) -> Array:
 
 
 @contextmanager
-def _in_eval_mode(embed: Embed | None) -> Iterator[Embed]:
+def _runner(embed: Embed | None) -> Iterator[Embed]:
     if not isinstance(embed, nn.Module):
         yield embed or (lambda batch: batch)
         return
-    modes, device = {part: part.training for part in embed.modules()}, next(embed.parameters(), torch.empty(0)).device
-    embed.eval()
-    try:
+    device = next(embed.parameters(), torch.empty(0)).device
+    with in_eval_mode(embed):
         yield lambda batch: embed(batch.to(device) if isinstance(batch, Tensor) else batch)
-    finally:
-        for part, mode in modes.items():
-            part.training = mode

@@ -30,8 +30,8 @@ _HEADLINES = {
     "not_checked": "Not checked for overfitting to the noise.",
 }
 _EXCESSES = {
-    "retuned": "Retuning the training noise multiplies the error by {}.",
-    "control": "Unseen noise raises its odds of a mistake {} times as much as the control model's.",
+    "retuned": "Retuning the training noise multiplies {what} by {factor}.",
+    "control": "Unseen noise raises {what} {factor} times as much as for the control model.",
 }
 
 
@@ -82,15 +82,17 @@ class Synthesis(Result):
     def __repr__(self) -> str:
         made = f"Noise was added to {self.examples_synthesized:,} training examples"
         if self.hours_of_noise and self.hours_synthesized:
-            made += (
-                f": {_duration(self.hours_synthesized)} of audio from {_duration(self.hours_of_noise)} of noise, "
-                f"which was heard {_times(self.hours_synthesized / self.hours_of_noise)} times over"
-            )
+            made += f": {_duration(self.hours_synthesized)} of audio from {_duration(self.hours_of_noise)} of noise"
+            if (reuse := self.hours_synthesized / self.hours_of_noise) >= 2:
+                made += f", which was heard {_times(reuse)} times over"
         parts = [wrap(f"{made}.")]
         if self.errors:
             parts += [f"On {self.examples:,} held-out examples, with 95% intervals", table(self._rows())]
         if self.errors or self.notes:
-            factors = [_EXCESSES[name].format(f"{factor:.1f}") for name, factor in self.excess.items()]
+            what = "the odds of a mistake" if self.is_rate else "the error"
+            factors = [
+                _EXCESSES[name].format(what=what, factor=f"{factor:.1f}") for name, factor in self.excess.items()
+            ]
             parts.append(wrap(" ".join([_HEADLINES[self.verdict], *factors])))
         if self.verdict == "overfit":
             parts.append(advice("more recordings, of more kinds and places", "synthesizing more from the same noise"))

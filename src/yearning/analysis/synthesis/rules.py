@@ -86,9 +86,13 @@ def judge(experiment: Experiment, so_far: Synthesis, constant_answer_error: floa
     if not all(np.isfinite(condition.errors).all() for condition in trials.values()):
         return replace(so_far, notes=("Some of the outputs are not finite.", *so_far.notes))
     errors = {name: experiment.error(name) for name in trials}
+    ceiling = constant_answer_error if experiment.is_rate and constant_answer_error > 0 else math.inf
     excess = {}
     if "retuned" in trials:
-        excess["retuned"] = experiment.factor({"retuned": 1, "seen": -1}, ["seen", "retuned"])
+        has_room = max(errors["retuned"].value, errors["seen"].value) < _NEAR_GUESSING * ceiling
+        excess["retuned"] = experiment.factor(
+            {"retuned": 1, "seen": -1}, ["seen", "retuned"], ceiling if has_room else math.inf
+        )
     gap = on_these = None
     if "unseen" in trials:
         on_these = experiment.contrast({"unseen": 1, "seen": -1})
@@ -97,10 +101,9 @@ def judge(experiment: Experiment, so_far: Synthesis, constant_answer_error: floa
             gap = Estimate(gap.value, max(gap.bounds[0], -1.0), min(gap.bounds[1], 1.0))
         # Error has a floor, so against easier noise the factor would be high for any model.
         powers = {"unseen": 1, "seen": -1, "control_unseen": -1, "control_seen": 1}
-        if "control_unseen" in trials and _is_clearly_worse(on_these, errors):
-            ceiling = constant_answer_error if experiment.is_rate and constant_answer_error > 0 else math.inf
-            if all(errors[name].value < _NEAR_GUESSING * ceiling for name in powers):
-                excess["control"] = experiment.factor(powers, ["unseen", "control_unseen"], ceiling)
+        is_worse = _is_clearly_worse(on_these, errors, constant_answer_error)
+        if "control_unseen" in trials and is_worse and all(errors[n].value < _NEAR_GUESSING * ceiling for n in powers):
+            excess["control"] = experiment.factor(powers, ["unseen", "control_unseen"], ceiling)
 
     verdict, notes = _verdict(errors, on_these, excess, constant_answer_error)
     if "unseen" in trials and len(so_far.unseen_recordings) == 1:
@@ -108,8 +111,10 @@ def judge(experiment: Experiment, so_far: Synthesis, constant_answer_error: floa
     return replace(so_far, verdict=verdict, errors=errors, gap=gap, excess=excess, notes=(*notes, *so_far.notes))
 
 
-def _is_clearly_worse(gap: Estimate, errors: Mapping[str, Estimate]) -> bool:
-    return gap.bounds[0] > 0 and gap.value >= _SUBSTANTIAL_SHARE * errors["unseen"].value
+def _is_clearly_worse(gap: Estimate, errors: Mapping[str, Estimate], constant_answer_error: float) -> bool:
+    """By a substantial part of the error; or, where that is large, of a substantial part of guessing's."""
+    scale = np.fmin(errors["unseen"].value, _SUBSTANTIAL_SHARE * constant_answer_error)
+    return bool(gap.bounds[0] > 0 and gap.value >= _SUBSTANTIAL_SHARE * scale)
 
 
 def _verdict(
@@ -122,7 +127,7 @@ def _verdict(
     if gap is None:
         fix = "Give `unseen=`, some recordings that are not trained with, to see what other noise costs."
         return "overfit" if favours_its_own else "cant_tell", [fix]
-    is_worse = _is_clearly_worse(gap, errors)
+    is_worse = _is_clearly_worse(gap, errors, constant_answer_error)
     if favours_its_own:
         easier = "The model favours its own noise, but does about as well under the unseen, which may be easier."
         return ("overfit", []) if is_worse else ("cant_tell", [easier])

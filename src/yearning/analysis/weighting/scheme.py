@@ -10,7 +10,7 @@ import numpy as np
 from yearning.analysis.arrays import Array, per_example, to_numpy
 from yearning.analysis.text import printable
 
-_MOST_LISTED = 8
+_MOST_LISTED, _MOST_LABELS = 8, 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,14 @@ class Weights:
     are_equal: bool
 
 
+class Labelled(dict[str, float]):
+    """A pandas Series. Its labels are sources if there are as many, and otherwise its values are for examples."""
+
+
+def as_array(weights: Any) -> Array:
+    return np.asarray(list(weights.values()) if isinstance(weights, Labelled) else weights)
+
+
 def source_name(value: Any) -> str:
     """One name for 1, 1.0, True and "1"."""
     is_whole = isinstance(value, Real | np.bool_) and float(value).is_integer()
@@ -85,9 +93,16 @@ def checked(weights: Any, name: str = "weights") -> Any:
             "These importance weights can't make the training set stand in for dev: the two overlap too little. "
             "Collect or synthesize data like dev. To use them all the same, give their `.weights`."
         )
+    if (
+        is_series := hasattr(weights, "iloc")
+        and weights.ndim == 1
+        and len(weights) <= _MOST_LABELS
+        and weights.index.is_unique
+    ):
+        weights = weights.to_dict()
     keys = [source_name(key) for key in weights] if isinstance(weights, Mapping) else None
     values = to_numpy(list(weights.values()) if keys is not None else weights)
-    if values.dtype.kind not in "biuf":
+    if values.dtype.kind not in "biuf" or not values.ndim:
         raise TypeError(f"`{name}` is {weights!r:.60}. Give numbers: one for each source, or for each example.")
     values = per_example(values, name).astype(np.float64)
     if (is_bad := ~(np.isfinite(values) & (values >= 0))).any():
@@ -96,7 +111,7 @@ def checked(weights: Any, name: str = "weights") -> Any:
         raise ValueError(f"`{item}` is {values[place]:g}. Weights must be finite and not negative.")
     if not values.any():
         raise ValueError(f"`{name}` has no weight above zero, so nothing would be learned. Make one positive.")
-    return values if keys is None else dict(zip(keys, values.tolist(), strict=True))
+    return values if keys is None else (Labelled if is_series else dict)(zip(keys, values.tolist(), strict=True))
 
 
 def scaled(weights: Any, sources: Sources, name: str = "weights") -> Weights:

@@ -78,8 +78,9 @@ class Tuned(Result):
         label = "with it, and the interval of the difference"
         ax.errorbar(places, without + changes, lengths, color=ORANGE, marker="o", markersize=4, capsize=3, label=label)
         ax.set_xticks(places, [f"{beta:g}" for beta in self.betas])
-        ax.set_xlabel("weight of an extra example")
+        ax.set_xlabel("weight of an extra example (not to scale)")
         show_errors(ax.yaxis, f"dev {self.error_name}", is_rate=self.is_rate)
+        ax.margins(y=0.25)
         ax.legend(frameon=False)
         finish(ax, _HEADLINES[self.verdict])
         return ax
@@ -100,7 +101,7 @@ class Tuned(Result):
             parts.append(advice(*_ADVICE[self.verdict]))
         if self.error is not None:
             gain = self.gain_over_unweighted
-            beside = f", a gain of {self._shown(gain)} over no weighting" if gain else ""
+            beside = f", which is {self._shown(gain)} less than at a weight of 1" if gain else ""
             chosen = f"The best weight on half of dev is {self.beta:g}."
             parts.append(wrap(f"{chosen} On the other half its error is {self._shown(self.error)}{beside}."))
         return "\n\n".join(filter(None, [*parts, "\n".join(wrap(note, "- ") for note in self.notes)]))

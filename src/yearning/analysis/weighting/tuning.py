@@ -90,7 +90,7 @@ def judge(fits: Fits, so_far: Tuned, seed: int, like_dev: Callable[[], Estimate 
         return replace(result, verdict="helps", notes=(*too_much, *result.notes))
     if not worse:
         most = figure(-min(item.bounds[0] for item in differences.values()), is_rate=fits.is_rate)
-        note = f"It gains at most {most}. More `repeats` and dev examples narrow that."
+        note = f"The extra data lowers the error by at most {most}. More `repeats` and dev examples narrow that."
         return replace(result, verdict="cant_tell", notes=(note, *result.notes))
     return _hurts(result, differences, like_dev())
 
