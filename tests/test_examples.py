@@ -4,6 +4,7 @@ import doctest
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,12 +13,15 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.search.models import tiny, tokenizer
 from yearning._runtime.weighting import explicit
 from yearning.analysis import splitting
 from yearning.analysis.curves import forecast
 from yearning.analysis.decomposition import function
 from yearning.analysis.importance import function as importance
+from yearning.analysis.verification import objective
 from yearning.noise import background
+from yearning.search import stepwise
 
 ROOT = Path(__file__).parents[1]
 
@@ -49,7 +53,9 @@ def test_the_learning_curve_script_finds_bias_and_variance_and_the_config_the_sa
 def test_the_weighting_config_beats_no_weighting():
     for arguments in ([], ["--trainer.callbacks=[yearning.ErrorDecomposition]"]):
         run("-m", "yearning", "fit", "--config", ROOT / "configs/weighting.yaml", "--trainer.max_epochs=8", *arguments)
-    balanced, unweighted = (json.loads(path.read_text())["result"] for path in sorted(Path.cwd().rglob("decomposition.json")))
+    balanced, unweighted = (
+        json.loads(path.read_text())["result"] for path in sorted(Path.cwd().rglob("decomposition.json"))
+    )
     assert balanced["errors"]["dev"]["high"] < unweighted["errors"]["dev"]["low"]
 
 
@@ -61,8 +67,36 @@ def test_the_spoken_digits_script_and_config_run_on_stand_ins():
         tone = np.sin(np.arange(6_000) * (digit + 1) / 3) / 2 + generator.normal(0, 0.01, 6_000)
         soundfile.write(f"data/fsdd/{digit}_nobody_{take}.wav", tone, 8_000)
         soundfile.write(f"data/noise/{digit}.flac", generator.normal(0, 0.1, 9_000), 8_000)
-    assert "a varied library" in run("-m", "examples.spoken_digits", "data/fsdd", "data/noise", "--seeds=1", "--epochs=4")
+    assert "a varied library" in run(
+        "-m", "examples.spoken_digits", "data/fsdd", "data/noise", "--seeds=1", "--epochs=4"
+    )
     assert "unseen noise" in run("-m", "yearning", "fit", "--config", ROOT / "configs/spoken_digits.yaml")
+
+
+def test_the_pronunciation_script_and_config_agree_on_a_stand_in():
+    sounds = {"a": "AA1", "b": "B", "d": "D", "k": "K", "s": "S"}
+    words = map("".join, itertools.product(sounds, repeat=5))
+    Path("words.dict").write_text("".join(f"{word} {' '.join(map(sounds.get, word))}\n" for word in words))
+    assert "Exact search" in run("-m", "examples.pronunciation", "words.dict")
+    run("-m", "yearning", "fit", "--config", ROOT / "configs/pronunciation.yaml", "--data.path=words.dict")
+    script, config = (json.loads(path.read_text())["result"] for path in Path.cwd().rglob("verification.json"))
+    assert script["cases"] == config["cases"]
+
+
+def test_the_translation_script_and_config_run_on_a_stand_in():
+    for part in (tiny("T5"), tokenizer()):
+        part.save_pretrained("tiny")
+    Path("pairs.tsv").write_text("en\tde\n" + "".join(f"{'c' * size}\tab{'d' * size}\n" for size in range(1, 41)))
+    assert "2 outputs, beam 4" in run("-m", "examples.translation", "pairs.tsv", "--model=tiny")
+    options = "--data.path=pairs.tsv", "--model.name=tiny"
+    assert "4 outputs at step 5" in run(
+        "-m", "yearning", "fit", "--config", ROOT / "configs/translation.yaml", *options
+    )
+
+
+def test_the_planted_faults_of_two_learners_and_of_a_controller_are_found():
+    assert re.findall(r"The (\w+) is at fault", run("-m", "examples.two_learners")) == ["optimizer", "objective"]
+    assert "The reward is at fault" in run("-m", "examples.hovering")
 
 
 def test_help_and_import_need_no_torch():
@@ -70,7 +104,9 @@ def test_help_and_import_need_no_torch():
     assert run("-c", "import sys, yearning.cli; print('torch' in sys.modules)").strip() == "False"
 
 
-@pytest.mark.parametrize("module", [splitting, function, forecast, explicit, importance, background])
+@pytest.mark.parametrize(
+    "module", [splitting, function, forecast, explicit, importance, background, objective, stepwise]
+)
 def test_docstring_examples(module):
     results = doctest.testmod(module)
     assert results.attempted

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from yearning import noise
+    from yearning import noise, search
     from yearning._runtime.weighting.explicit import weighted_mean
     from yearning.analysis.curves.forecast import forecast
     from yearning.analysis.curves.result import Curve
@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from yearning.analysis.estimate import Estimate
     from yearning.analysis.importance.function import importance_weights
     from yearning.analysis.splitting import hold_out
+    from yearning.analysis.verification.objective import verify_objective
     from yearning.callbacks.error_decomposition import ErrorDecomposition
     from yearning.callbacks.learning_curve import LearningCurve
     from yearning.callbacks.loss_weighting import LossWeighting
     from yearning.callbacks.noise_augmentation import NoiseAugmentation
+    from yearning.callbacks.optimization_verification import OptimizationVerification
+    from yearning.search.function import verify_search
+    from yearning.search.stepwise import beam_search
     from yearning.sweeps.learning_curve import learning_curve
     from yearning.sweeps.tune_weights import tune_weights
 
@@ -28,13 +32,18 @@ __all__ = [
     "LearningCurve",
     "LossWeighting",
     "NoiseAugmentation",
+    "OptimizationVerification",
+    "beam_search",
     "decompose",
     "forecast",
     "hold_out",
     "importance_weights",
     "learning_curve",
     "noise",
+    "search",
     "tune_weights",
+    "verify_objective",
+    "verify_search",
     "weighted_mean",
 ]
 
@@ -47,19 +56,23 @@ _HOMES = {
     "LearningCurve": "callbacks.learning_curve",
     "LossWeighting": "callbacks.loss_weighting",
     "NoiseAugmentation": "callbacks.noise_augmentation",
+    "OptimizationVerification": "callbacks.optimization_verification",
+    "beam_search": "search.stepwise",
     "decompose": "analysis.decomposition.function",
     "forecast": "analysis.curves.forecast",
     "hold_out": "analysis.splitting",
     "importance_weights": "analysis.importance.function",
     "learning_curve": "sweeps.learning_curve",
     "tune_weights": "sweeps.tune_weights",
+    "verify_objective": "analysis.verification.objective",
+    "verify_search": "search.function",
     "weighted_mean": "_runtime.weighting.explicit",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name == "noise":
-        return import_module("yearning.noise")
+    if name in ("noise", "search"):
+        return import_module(f"yearning.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'yearning' has no attribute {name!r}")
     found = globals()[name] = getattr(import_module(f"yearning.{_HOMES[name]}"), name)

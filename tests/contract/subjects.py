@@ -28,7 +28,23 @@ def largest_point(callback):
     return {"train": curve.train[-1].value, "dev": curve.dev[-1].value}
 
 
+def labels_as_sequences(batch):
+    return batch[0], batch[1][:, None]
+
+
+def as_one_token(module):
+    """A classifier is a sequence model whose outputs are one token long."""
+    return yn.search.Stepwise(lambda x: x, lambda tokens, x: (module(x), x), start=9, end=[])
+
+
 SUBJECTS = {
+    "OptimizationVerification": Subject(
+        make=lambda: yn.OptimizationVerification(
+            model=as_one_token, examples=labels_as_sequences, generate={"num_beams": 2, "max_new_tokens": 1}
+        ),
+        figures=lambda callback: {"dev": callback.result.error.value},
+        truth=lambda module, forward=None: true_errors(module, forward, dev=DEV),
+    ),
     "ErrorDecomposition": Subject(
         make=lambda: yn.ErrorDecomposition(train_dev=TRAIN_DEV, optimal_error=0.05, metrics=MulticlassAUROC(3)),
         figures=lambda callback: {name: error for name, error in errors_of(callback.result).items() if name != "test"},

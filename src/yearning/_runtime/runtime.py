@@ -55,12 +55,28 @@ class Dispensable(Client, Protocol):
         """Told, before training, that it will get no evaluations."""
 
 
+@runtime_checkable
+class Inspector(Protocol):
+    """Runs the module in a way of its own, at the moments when the followers' splits are evaluated."""
+
+    def rehearse(self, catalog: Catalog) -> None:
+        """Raise for bad input."""
+
+    def inspect(self, catalog: Catalog) -> None: ...
+
+    def missed(self, error: Exception) -> None: ...
+
+
 class Runtime:
     """Lives for one `fit`, `validate` or `test`."""
 
-    def __init__(self, trainer: Trainer, stage: Stage, clients: Sequence[Client], earlier: Loaders | None) -> None:
+    def __init__(
+        self, trainer: Trainer, stage: Stage, served: Sequence[Client | Inspector], earlier: Loaders | None
+    ) -> None:
         refuse_unsupported_strategy(trainer)
         self.trainer, self.stage = trainer, stage
+        self._inspectors = [item for item in served if isinstance(item, Inspector)]
+        clients = [item for item in served if not isinstance(item, Inspector)]
         self._followers = [client for client in clients if isinstance(client, Follower)]
         self._clients: Sequence[Client] = clients if stage == "fit" else self._followers
         self.ranks = Ranks(trainer.global_rank, trainer.world_size)
@@ -98,6 +114,8 @@ class Runtime:
             for client, evaluator in list(self._evaluators.items()):
                 with self._excusing([client]):
                     client.check(evaluator.readers["dev"].task, evaluator.trials, evaluator.objection)
+            for inspector in self._inspectors if self.stage == "fit" else ():
+                inspector.rehearse(self.catalog)
         self._is_prepared = True
 
     def serves(self, client: object) -> bool:
@@ -151,7 +169,7 @@ class Runtime:
         self._plans = self._watch = None
 
     def _is_due(self) -> bool:
-        if self.trainer.sanity_checking or not self._followers:
+        if self.trainer.sanity_checking or not (self._followers or self._inspectors):
             return False
         step, epoch = self.trainer.global_step, self.trainer.current_epoch
         # A module that steps its optimizers itself may leave `global_step` at 0.
@@ -164,6 +182,8 @@ class Runtime:
         with self._survived(plans, None):
             self.prepare()
         self._plans = plans = {client: {} for client in plans if self.serves(client)}
+        for inspector in self._inspectors:
+            self._inspect(inspector)
         for client in list(plans):
             with self._survived(plans, client), undisturbed():
                 plans[client] = self._plan(client)
@@ -174,6 +194,16 @@ class Runtime:
                     watched = {job.key for job in self._watch.jobs.values()}
                     jobs = [job for job in jobs if job.key not in watched]
                 evaluator.evaluate(jobs)
+
+    def _inspect(self, inspector: Inspector) -> None:
+        try:
+            with undisturbed():
+                inspector.inspect(self.catalog)
+        except Exception as error:
+            if self.stage != "fit":  # there is no training to lose, and nothing was rehearsed
+                raise
+            inspector.missed(error)
+            _warn_of(error)
 
     def _plan(self, client: Client) -> dict[str, Job]:
         return {
@@ -210,4 +240,8 @@ class Runtime:
             for client in [c for c in plans if culprit in (None, c, self._evaluators.get(c))]:
                 del plans[client]
                 client.missed(error)
-            warnings.warn(f"yearning skipped an evaluation: {type(error).__name__}: {error}", stacklevel=1)
+            _warn_of(error)
+
+
+def _warn_of(error: Exception) -> None:
+    warnings.warn(f"yearning skipped an evaluation: {type(error).__name__}: {error}", stacklevel=1)

@@ -28,6 +28,6 @@ def _plain(value: Any) -> Any:
         return plain_fields(value)
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | np.ndarray):
-        return [_plain(item) for item in (value if isinstance(value, tuple) else value.tolist())]
+    if isinstance(value, tuple | list | np.ndarray):
+        return [_plain(item) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

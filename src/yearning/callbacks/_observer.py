@@ -14,7 +14,7 @@ from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import callbacks_of, is_kind
 from yearning._runtime.lightning_private import logging_step
 from yearning._runtime.options import Options
-from yearning._runtime.runtime import Client, Runtime
+from yearning._runtime.runtime import Client, Inspector, Runtime
 from yearning.report import files, terminal
 from yearning.report.failures import reporting
 from yearning.report.tensorboard import Board, Charts
@@ -54,7 +54,7 @@ class Observer(Callback, ABC):
     # What a subclass provides.
 
     @abstractmethod
-    def _new_client(self, stage: str) -> Client | None:
+    def _new_client(self, stage: str) -> Client | Inspector | None:
         """What tells the runtime which splits to evaluate. Asked once, as each stage begins."""
 
     @abstractmethod

@@ -32,8 +32,8 @@ class Background(AudioNoise):
 
     >>> noise = Background([torch.randn(8000)], sample_rate=8000, snr_db=20)
     >>> speech = torch.ones(2, 100)
-    >>> (noise(speech, generator=torch.Generator()) - speech).norm(dim=1)
-    tensor([1.0000, 1.0000])
+    >>> (noise(speech, generator=torch.Generator()) - speech).norm(dim=1).round(decimals=3)
+    tensor([1., 1.])
     """
 
     def __init__(self, clips: Any, *, sample_rate: int, snr_db: Strength, memory_mb: float = 1024) -> None:

@@ -88,6 +88,14 @@ def write_outcomes(path: Path, task: Task, outcomes: Outcomes, ids: Array, extra
     _write_atomically(path, lambda partial: parquet.write_table(table, partial))
 
 
+def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    import pyarrow
+    from pyarrow import parquet
+
+    table = pyarrow.Table.from_pylist(rows, metadata={"format_version": str(FORMAT_VERSION)})
+    _write_atomically(path, lambda partial: parquet.write_table(table, partial))
+
+
 def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:

@@ -32,8 +32,13 @@ class Board:
                     writer.add_scalar(bound_tag, bound, self._step)
 
     def add_text(self, tag: str, text: str) -> None:
-        for writer in self._writers:  # indented, it is a code block, which Markdown leaves as it is
-            writer.add_text(tag, textwrap.indent(text, "    "), self._step)
+        self.add_html(
+            tag, textwrap.indent(text, "    ")
+        )  # indented, it is a code block, which Markdown leaves as it is
+
+    def add_html(self, tag: str, markup: str) -> None:
+        for writer in self._writers:
+            writer.add_text(tag, markup, self._step)
 
     def add_figure(self, tag: str, figure: "Figure") -> None:
         from matplotlib.backends.backend_agg import FigureCanvasAgg

@@ -58,15 +58,17 @@ class Catalog:
         source, name = (self.loaders.train_dev(), "train_dev") if given is None else (given, "held_out")
         if source is not None:
             return self._split(name, source, self.loaders.dev_loop, sample, is_given=True)
-        if not (sources := self.loaders.of(self.loaders.dev_loop)):
+        if not self.loaders.of(self.loaders.dev_loop):
             raise ValueError("There are no held-out examples. Give the Trainer validation data, or give `held_out=`.")
-        return self._split("dev", next(iter(sources.values())), self.loaders.dev_loop, sample, is_given=False)
+        return self.sample_of_dev(None, sample)
+
+    def sample_of_dev(self, given: Any, sample: int | None) -> Split:
+        """Of the first dev set."""
+        source = next(iter(self._dev_sources(given).values()))
+        return self._split("dev", source, self.loaders.dev_loop, sample, is_given=given is not None)
 
     def dev(self, given: Any) -> dict[str, Split]:
-        loop = self.loaders.dev_loop
-        sources = self.loaders.of(loop) if given is None else by_name(given, "dev")
-        if not sources:
-            raise ValueError("There is no dev set. Give the Trainer validation data, or the callback `dev=`.")
+        loop, sources = self.loaders.dev_loop, self._dev_sources(given)
         return {key: self._split(str(key), data, loop, is_given=given is not None) for key, data in sources.items()}
 
     def test(self, *, most: int) -> list[Split]:
@@ -83,6 +85,12 @@ class Catalog:
         """Which of the Trainer's validation loaders the split is, if any."""
         loaders = self.loaders.of(self.loaders.dev_loop).values()
         return next((index for index, loader in enumerate(loaders) if loader is split.source), None)
+
+    def _dev_sources(self, given: Any) -> dict[str, Any]:
+        sources = self.loaders.of(self.loaders.dev_loop) if given is None else by_name(given, "dev")
+        if not sources:
+            raise ValueError("There is no dev set. Give the Trainer validation data, or the callback `dev=`.")
+        return sources
 
     def _split(
         self,

@@ -1,0 +1,1 @@
+"""Whether a search or the objective that it maximises is at fault."""
