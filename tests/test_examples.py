@@ -77,7 +77,7 @@ def test_the_pronunciation_script_and_config_agree_on_a_stand_in():
     sounds = {"a": "AA1", "b": "B", "d": "D", "k": "K", "s": "S"}
     words = map("".join, itertools.product(sounds, repeat=5))
     Path("words.dict").write_text("".join(f"{word} {' '.join(map(sounds.get, word))}\n" for word in words))
-    assert "Exact search" in run("-m", "examples.pronunciation", "words.dict")
+    assert "wider beam" in run("-m", "examples.pronunciation", "words.dict")
     run("-m", "yearning", "fit", "--config", ROOT / "configs/pronunciation.yaml", "--data.path=words.dict")
     script, config = (json.loads(path.read_text())["result"] for path in Path.cwd().rglob("verification.json"))
     assert script["cases"] == config["cases"]

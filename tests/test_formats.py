@@ -8,6 +8,7 @@ import pytest
 
 import yearning as yn
 from yearning.analysis.curves.runs import Run
+from yearning.analysis.weighting.tuned import Tuned
 from yearning.sweeps.store import Store
 
 pytestmark = pytest.mark.parametrize(
@@ -42,3 +43,24 @@ def test_a_learning_curve_its_fits_and_its_callback_state(folder):
     assert Run.from_dict(Store(folder, "learning_curve").load("size-32.repeat-0")) == curve.runs[0]
     (callback := yn.LearningCurve()).load_state_dict(json.loads((folder / "learning_curve_state.json").read_text()))
     assert callback.result == curve
+
+
+@pytest.mark.parametrize(
+    ("name", "callback"),
+    [
+        ("weighting", yn.LossWeighting()),
+        ("noise", yn.NoiseAugmentation(yn.noise.Gaussian(1))),
+        ("verification", yn.OptimizationVerification()),
+    ],
+)
+def test_the_other_callbacks_results_and_states(folder, name, callback):
+    callback.load_state_dict(json.loads((folder / "other_callback_states.json").read_text())[type(callback).__name__])
+    assert json.loads((folder / f"{name}.json").read_text())["result"].items() <= callback.result.to_dict().items()
+
+
+def test_tuned_weights_and_a_table_of_mistakes(folder):
+    stored = json.loads((folder / "tuned_weights.json").read_text())["result"]
+    assert stored.items() <= Tuned.from_dict(stored).to_dict().items()
+    cases = json.loads((folder / "verification.json").read_text())["result"]["cases"]
+    mistakes = [case["id"] for case in cases if case["verdict"] != "correct"]
+    assert pd.read_parquet(folder / "verification.mistakes.parquet").id.tolist() == mistakes

@@ -101,6 +101,21 @@ def test_monitors_see_the_value_for_the_weights_they_save(schedule):
         assert score.item() == pytest.approx(error_rate(Classifier.load_from_checkpoint(path), DEV))
 
 
+def test_a_monitor_that_would_lose_patience_between_verifications_is_refused():
+    with pytest.raises(ValueError, match="`patience` to 4"):
+        trainer(yn.OptimizationVerification(generate=OPTIONS, every_n_epochs=4), EarlyStopping(ERROR)).fit(
+            FineTune(), copying(), copying()
+        )
+
+
+def test_the_answer_of_a_conversation_is_its_last_turn():
+    turns = {"input_ids": torch.tensor([6, 9, 10, 11, 12, 1]), "labels": torch.tensor([-100, 9, -100, -100, 12, 1])}
+    trainer(callback := yn.OptimizationVerification(generate=OPTIONS)).validate(
+        FineTune("GPT-2"), DataLoader([turns]), verbose=False
+    )
+    assert (callback.result.cases[0].input, callback.result.cases[0].reference) == ("acde", "f")
+
+
 def test_a_late_failure_costs_one_verification_and_no_training():
     def fragile(module):
         if module.current_epoch == 1:

@@ -3,6 +3,7 @@
 import itertools
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -180,6 +181,14 @@ def test_what_cannot_be_reached_is_named_and_kept_out_of_the_search_share():
     assert (result.unreachable.value, result.search.value + result.scoring.value) == (5 / 6, 1)
 
 
+def test_a_reference_is_not_cut_at_an_end_token_inside_it():
+    options = options_for(
+        "T5", {"eos_token_id": [1, 10], "sequence_bias": [[[9], 9.0], [[9, 10], 30.0]], "num_beams": 1}
+    )
+    cases = verify(tiny("T5"), ["ab"] * 2, ["cd", "cde"], options, tokenizer=tokenizer())
+    assert [case.title for case in cases] == ["correct", "unreachable, cut short by an end token inside it"]
+
+
 def test_truncated_outputs_are_flagged_even_if_an_end_is_forced():
     for kind in ("T5", "BART"):
         (case,) = verify(tiny(kind), [[7]], [[9]], {"num_beams": 2, "max_new_tokens": 3, "min_new_tokens": 3})
@@ -206,6 +215,38 @@ def test_the_other_cpu_library_gives_the_same_scores_and_is_taken_off_again(monk
         [case.reference_score for case in expected], abs=1e-5
     )
     assert not any("forward" in vars(part) for part in model.modules())
+
+
+def test_special_tokens_that_are_the_answer_count():
+    tok, options = tokenizer(), options_for("T5", {"sequence_bias": [[[3], 9.0], [[3, 1], 30.0]], "num_beams": 1})
+    tok.add_special_tokens({"additional_special_tokens": ["<a>", "<b>"]})
+    cases = verify(tiny("T5"), ["cd"] * 2, ["<a>", "<b>"], options, tokenizer=tok)
+    assert [(case.verdict, case.output) for case in cases] == [("correct", "<a>"), ("scoring", "<a>")]
+
+
+def test_a_causal_models_outputs_may_hold_their_padded_prompts():
+    model, options = tiny("GPT-2"), options_for("GPT-2", {"pad_token_id": 1})
+    prompts = {
+        "input_ids": torch.tensor([[1, 1, 7], [8, 9, 10]]),
+        "attention_mask": torch.tensor([[0, 0, 1], [1, 1, 1]]),
+    }
+    outputs, references = (
+        model.generate(**prompts, **options, return_dict_in_generate=True),
+        [list(np.array([7, 8]))] * 2,
+    )
+    given, decoded = (verify(model, prompts, references, options, outputs=item) for item in (outputs, None))
+    assert [case.output for case in given] == [case.output for case in decoded]
+
+
+def test_exact_search_refuses_a_reward_that_it_might_not_meet():
+    with pytest.raises(ValueError, match="never above 0, which SequenceBias"):
+        verify(tiny("T5"), [[7]], [[9] * 8], options_for("T5", {"sequence_bias": [[[7, 8, 9, 1], 40.0]]}), exact=True)
+
+
+@pytest.mark.parametrize("audio", ["a.wav", np.zeros((2, 99)), np.zeros(99, np.int16), {"array": np.zeros(9)}])
+def test_audio_in_another_form(audio):
+    with pytest.raises(ValueError, match="mono audio as floats"):
+        verify(tiny("Whisper"), [audio], [[7]], {})
 
 
 def test_half_precision():

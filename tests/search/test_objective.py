@@ -11,7 +11,8 @@ import yearning as yn
         (1, 2, True, "optimizer"),
         (1, 2, False, "objective"),
         (2, 1, False, "optimizer"),
-        (1, 1 + 1e-9, True, "objective"),
+        (0.3, 0.1 + 0.2, True, "objective"),
+        (1e7 + 9, 1e7, False, "optimizer"),
         (-np.inf, 0, True, "optimizer"),
     ],
 )
@@ -58,6 +59,14 @@ def test_equal_returns_are_seldom_blamed_on_anything(human_episodes):
     )
     verdicts = [yn.verify_objective(float, **each, maximize=True, episodes=True).verdict for each in sets]
     assert max(verdicts.count("algorithm"), verdicts.count("reward")) <= 40
+
+
+def test_losses_for_each_example_are_averaged_and_one_episode_each_settles_nothing():
+    assert (
+        yn.verify_objective(lambda w: (np.arange(9) - w) ** 2, found=4.1, reference=4, maximize=False).verdict
+        == "optimizer"
+    )
+    assert yn.verify_objective(float, found=[1], reference=[2], maximize=True, episodes=True).verdict == "cant_tell"
 
 
 def test_bad_input():

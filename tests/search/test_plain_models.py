@@ -182,6 +182,27 @@ def test_ones_own_decoder_with_ties_several_references_and_is_correct():
         yn.verify_search(model, ["a"], ["high"], generate={"word": "out"})
 
 
+@pytest.mark.parametrize(
+    ("output", "reference"),
+    [
+        ([(0, 1), (1, 2)], [(0, 1), (1, 2)]),
+        ("hi", ["hello", "hi"]),
+        (["a"], [["b"], ["a"]]),
+        (torch.tensor([5, 0]), [5, 0, 0]),
+        (b"x", b"x"),
+    ],
+)
+def test_ones_own_kinds_of_sequence_match_and_can_be_stored(output, reference):
+    model = yn.search.Custom(score=lambda inputs, sequences: [-1.0] * len(sequences), pad=0)
+    result = yn.verify_search(model, ["input"], [reference], outputs=[output])
+    assert json.loads(json.dumps(result.to_dict()))["verdict"] == "no_mistakes"
+
+
+def test_an_output_that_its_own_score_rules_out_is_refused():
+    with pytest.raises(ValueError, match="not what the decoder maximises"):
+        yn.verify_search(yn.search.Custom(decode=list, score=lambda *_: [-math.inf]), ["a"], ["b"])
+
+
 def test_a_case_shows_where_its_sequences_part():
     scores = table(0)
     (output,) = searched(scores, max_new_tokens=6, length_penalty=2.0)[:1]

@@ -1,5 +1,6 @@
 """Handing scalars to loggers, and to the callbacks and schedulers that monitor them."""
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -28,6 +29,14 @@ def monitors(trainer: Trainer) -> list[tuple[str, str]]:
     found = [(getattr(item, "monitor", None), getattr(item, "mode", "min")) for item in callbacks_of(trainer)]
     found += [(item.monitor, getattr(item.scheduler, "mode", "min")) for item in trainer.lr_scheduler_configs]
     return [(name, mode) for name, mode in found if isinstance(name, str)]
+
+
+def least_patience(trainer: Trainer, prefix: str) -> float:
+    """Of the callbacks and schedulers that monitor a scalar under this prefix."""
+    watchers = [(getattr(item, "monitor", None), item) for item in callbacks_of(trainer)]
+    watchers += [(item.monitor, item.scheduler) for item in trainer.lr_scheduler_configs]
+    patiences = (getattr(item, "patience", math.inf) for name, item in watchers if str(name).startswith(f"{prefix}/"))
+    return min(patiences, default=math.inf)
 
 
 def keep_monitors_running(trainer: Trainer, prefix: str) -> None:

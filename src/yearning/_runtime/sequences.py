@@ -49,12 +49,15 @@ def examples_in(batch: Any, decoder: Any, given: Examples | None) -> tuple[Any, 
 
 
 def _prompts_and_answers(batch: Mapping[str, Any]) -> tuple[Any, Any]:
-    """A causal model's prompt is what comes before the first label."""
+    """A causal model's prompt is all that comes before its last run of labels, earlier turns included."""
     ids, labels = batch["input_ids"], batch["labels"]
-    is_prompt = ((labels >= 0).cumsum(1) == 0) & batch.get("attention_mask", torch.ones_like(ids)).bool()
+    is_label = labels >= 0
+    runs = (is_label.int().diff(prepend=torch.zeros_like(labels[:, :1])) == 1).cumsum(1)
+    is_earlier = runs < runs[:, -1:].clamp(min=1)
+    is_prompt = is_earlier & batch.get("attention_mask", torch.ones_like(ids)).bool()
     if not is_prompt.any(1).all():
         raise ValueError(
             "The labels cover a whole text, so it has no prompt. Set the prompt's labels to -100, or give "
             "`examples=lambda batch: (prompts, references)`."
         )
-    return {"input_ids": ids, "attention_mask": is_prompt}, labels
+    return {"input_ids": ids, "attention_mask": is_prompt}, labels.masked_fill(is_earlier, -100)

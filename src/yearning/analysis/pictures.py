@@ -2,7 +2,7 @@
 
 import io
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -46,6 +46,20 @@ def whiskers(estimates: Iterable[Estimate]) -> tuple[Array, Array]:
     """Values, and the (2, n) lengths of their intervals, as `errorbar` takes them."""
     value, low, high = np.array([(item.value, *item.bounds) for item in estimates]).T
     return value, np.nan_to_num([value - low, high - value], posinf=0)
+
+
+def against(ax: Axes, level: float, name: str, differences: Iterable[Estimate], ticks: Sequence[str]) -> None:
+    """Settings side by side, each drawn as `level` plus its difference from the one that is named."""
+    changes, lengths = whiskers(differences)
+    ax.axhline(level, color=GREEN, linestyle="--", linewidth=1.2, label=name)
+    label = "each setting, with the interval of its difference"
+    ax.errorbar(
+        range(len(ticks)), level + changes, lengths, color=ORANGE, marker="o", markersize=4, capsize=3, label=label
+    )
+    ax.set_xticks(range(len(ticks)), ticks)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + (high - low) / 4)  # room for the legend
+    ax.legend(frameon=False, loc="upper left")
 
 
 def bars(ax: Axes | None, errors: Mapping[str, Estimate], title: str, name: str, *, is_rate: bool) -> Axes:

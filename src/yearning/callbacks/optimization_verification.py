@@ -105,6 +105,11 @@ class OptimizationVerification(Observer):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
+        if scalars.least_patience(trainer, self._section) < self._every_n_epochs > 1:
+            raise ValueError(
+                f"Something monitors {self._section}, and would lose patience between two verifications. Raise its "
+                f"`patience` to {self._every_n_epochs} or more, or lower `every_n_epochs`."
+            )
         if self._result is not None:  # resumed: a monitor may look before the next verification
             scalars.offer_to_monitors(trainer, views.scalars(self._result, self._section))
 

@@ -61,15 +61,14 @@ def _row(case: Case) -> dict[str, Any]:
 
 
 def _table_rows(case: Case) -> str:
-    heading = (
-        f"<tr><td><b>{case.id}: {html.escape(case.title)}</b></td><td></td><td></td><td>{_text(case.input)}</td></tr>"
-    )
+    title = f"<strong>{case.id}: {html.escape(case.title)}</strong>"
+    heading = f"<tr><td>{title}</td><td></td><td></td><td>{_text(case.input)}</td></tr>"
     rows = []
     for (name, score, text, _), scored in zip(
         case.rows(), (case.output_tokens, case.reference_tokens, None), strict=False
     ):
         tokens = [_text(token) for token in scored.pieces()] if scored else []
-        marked = [f"<b>{token}</b>" if at == case.parts_at else token for at, token in enumerate(tokens)]
+        marked = [f"<strong>{token}</strong>" if at == case.parts_at else token for at, token in enumerate(tokens)]
         rows.append(f"<tr><td></td><td>{name}</td><td>{score}</td><td>{_text(text)}<br>{' · '.join(marked)}</td></tr>")
     return heading + "".join(rows)
 

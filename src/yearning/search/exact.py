@@ -47,6 +47,8 @@ def search(space: Space, place: int, output: Hypothesis, margin: float, budget: 
         if not is_complete or count > max(_MOST_OF_THE_BUDGET * budget, min(budget, 1)):
             room = budget // max(len(output.tokens) - length, 0) if len(output.tokens) > length + 3 else -(-budget // 3)
             is_complete, count = False, min(count, max(room, min(budget, 1)))
+        if count > (fitting := space.most_rows(state)):
+            is_complete, count = False, fitting
         if not count:
             break
         places = totals.flatten().topk(count).indices

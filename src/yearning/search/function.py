@@ -43,6 +43,8 @@ class Request:
     def __post_init__(self) -> None:
         if not (self.generate is None or isinstance(self.generate, Mapping)):
             raise TypeError("`generate` is a dict of the decoder's options, such as `{'num_beams': 4}`.")
+        if isinstance(self.widths, int):
+            raise TypeError(f"`widths` is a list of beam widths, such as `[{self.widths}]`.")
         for width in self.widths:
             check_count(width, "widths")
         for name in ("exact", "batch_size"):
@@ -120,6 +122,7 @@ def verify_search(
     if not count_of(inputs):
         raise ValueError("`inputs` is empty. Give some examples; a few hundred are enough.")
     inputs = verifiers[0].system.examples(inputs)
+    outputs = None if outputs is None else verifiers[0].system.outputs(inputs, outputs)
     references = verifiers[0].checked_references(inputs, references, outputs)
     with (
         decoding(model),

@@ -1,6 +1,7 @@
 """The sequences that a model can produce for a batch of inputs, and their scores."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,6 +64,7 @@ class Space(ABC):
     prompts: Tensor  # (inputs, length)
     rules: Rules
     is_half_precision = False
+    reward: str | None = None  # what may give a token a score above 0
 
     @abstractmethod
     def start(self, inputs: Tensor) -> Any:
@@ -75,6 +77,10 @@ class Space(ABC):
     @abstractmethod
     def select(self, state: Any, rows: Tensor, *, same_inputs: bool = False) -> Any:
         """The state of these rows. `same_inputs`: each is for the same input as the row that it replaces."""
+
+    def most_rows(self, state: Any) -> int:
+        """How many rows like those of this state it is safe to hold."""
+        return sys.maxsize
 
     def score(self, inputs: Sequence[int], sequences: Sequence[list[int]]) -> list[Hypothesis]:
         """Each sequence, for its input. One that has an end token gets whichever of them scores best."""

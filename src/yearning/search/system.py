@@ -34,6 +34,10 @@ class Batch(ABC):
     @abstractmethod
     def reference(self, place: int, given: Any) -> Reference: ...
 
+    def split(self, references: list[Any]) -> list[Any]:
+        """For references that only the outputs show to be several."""
+        return references
+
 
 class System(ABC):
     """It is made for one set of the decoder's options."""
@@ -62,6 +66,10 @@ class System(ABC):
     def examples(self, inputs: Any) -> Any:
         """The inputs in the form that `batches` takes. Raises for bad ones."""
         return inputs
+
+    def outputs(self, inputs: Any, outputs: Any) -> Any:
+        """Those that the user has already, as the decoder's own part of each."""
+        return outputs
 
     def several(self, given: Any) -> list[Any]:
         """The references of one input."""

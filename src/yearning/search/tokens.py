@@ -1,6 +1,7 @@
 """References as the tokens that a decoder would have to emit."""
 
 import itertools
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,11 +11,16 @@ from yearning.search.system import Reference
 NO_TOKENIZER = "Texts need a tokenizer. Give `tokenizer=`, or lists of token ids."
 
 
+def as_ids(sequence: Any) -> list[int]:
+    try:
+        return list(map(operator.index, sequence))
+    except TypeError as error:
+        raise TypeError(f"A sequence is {sequence!r:.60}. Give a text, or a list of token ids.") from error
+
+
 def content(ids: Sequence[int], ends: Collection[int], pad: int | None) -> list[int]:
     """What comes before the first end token, without padding. Negative ids, such as -100, are padding too."""
-    if not all(isinstance(token, int) for token in ids):
-        raise TypeError(f"A sequence is {ids!r:.60}. Give a text, or a list of token ids.")
-    given = [token for token in ids if token >= 0]
+    given = [token for token in as_ids(ids) if token >= 0]
     kept = list(itertools.takewhile(lambda token: token not in ends, given))
     if len(kept) == len(given):  # before an end token, the id that pads is a token like any other
         while kept and kept[-1] == pad:

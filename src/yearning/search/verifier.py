@@ -51,10 +51,17 @@ class Verifier:
             else:
                 found, own_scores = self._given(batch, numbers, outputs), None
             self.seconds += time.perf_counter() - start
+            if lost := next((pair for pair in zip(numbers, found, strict=True) if pair[1].banned_by), None):
+                raise ValueError(
+                    f"The decoder's output for input {lost[0]} is banned by {lost[1].banned_by}, so that score is not "
+                    "what the decoder maximises. Give it the same limits and bans."
+                )
             if own_scores is not None:
                 _check_rescoring(batch, numbers, found, own_scores)
             self._is_checked = True
-            wanted = [[batch.reference(place, item) for item in references[n]] for place, n in enumerate(numbers)]
+            wanted = [
+                [batch.reference(place, item) for item in batch.split(references[n])] for place, n in enumerate(numbers)
+            ]
             for number, case in zip(numbers, self._judged(batch, found, wanted), strict=True):
                 yield replace(case, id=number, input=self.system.shown_input(rows_of(inputs, number)))
             start = time.perf_counter()
@@ -108,6 +115,10 @@ class Verifier:
 
     def _searched(self, case: Case, batch: Batch, place: int, output: Hypothesis, margin: float) -> Case:
         assert batch.space
+        if reward := batch.space.reward:
+            raise ValueError(
+                f"Exact search needs token scores that are never above 0, which {reward} may give. Leave out one."
+            )
         answer, better = exact.search(batch.space, place, output, margin, self.budget)
         if better is None:
             return replace(case, exact=answer)

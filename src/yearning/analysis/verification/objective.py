@@ -15,7 +15,7 @@ from yearning.analysis.text import advice, table, wrap
 
 Verdict = Literal["optimizer", "objective", "simulator", "algorithm", "reward", "cant_tell"]
 
-_TIE = 1e-6  # relative; single precision can't tell closer values apart
+_TIE = 8  # units in the last place
 _FINDINGS = {
     "optimizer": (
         "The optimizer is at fault: the reference does better on your own objective.",
@@ -93,6 +93,7 @@ def verify_objective(
     if simulated is not None and performance is None:
         raise ValueError("A bad reward is high in the simulator too, so `simulated` needs `performance=` to judge by.")
     given = {"found": found, "reference": reference, "simulated": simulated}
+    precisions: list[Any] = []
 
     def values(function: Callable[[Any], Any], name: str) -> Array:
         result = to_numpy([function(item) for item in given[name]] if episodes else function(given[name]))
@@ -100,16 +101,24 @@ def verify_objective(
             raise ValueError(
                 f"For `{name}` a function gave {result!r:.60}. Return a number, or one for each episode; no NaN."
             )
+        precisions.append(np.finfo(result.dtype).eps if result.dtype.kind == "f" else 0)
+        if not (episodes or maximize or simulated is not None):  # a loss for each example: their mean is the objective
+            return np.asarray(result.mean(dtype=np.float64))
         return result.astype(np.float64).reshape(-1 if episodes or result.size > 1 else ())
 
     ours, theirs = values(objective, "found"), values(objective, "reference")
     advantage = _difference(theirs, ours, paired) if maximize else _difference(ours, theirs, paired)
     sizes = np.abs([ours.mean(), theirs.mean()])
-    tie, is_control = _TIE * sizes[np.isfinite(sizes)].max(initial=0), bool(ours.ndim or simulated is not None)
+    tie, is_control = (
+        _TIE * max(precisions) * sizes[np.isfinite(sizes)].max(initial=0),
+        bool(ours.ndim or simulated is not None),
+    )
 
     def result(verdict: Verdict, *notes: str) -> Diagnosis:
         return Diagnosis(verdict, _mean(ours), _mean(theirs), advantage, notes)
 
+    if episodes and ours.size == theirs.size == 1:
+        return result("cant_tell", "One episode of each says nothing of how episodes vary.")
     if performance is not None:
         real = values(performance, "found")
         shortfall = _difference(values(performance, "reference"), real, paired)

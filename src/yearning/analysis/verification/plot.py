@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
-from yearning.analysis.pictures import BLUE, GREEN, INK, ORANGE, finish, new_axes, whiskers
+from yearning.analysis.pictures import BLUE, INK, ORANGE, against, finish, new_axes
 
 if TYPE_CHECKING:
     from yearning.analysis.verification.result import Verification
@@ -30,13 +30,8 @@ def plot_scores(result: "Verification", ax: Axes | None, title: str) -> Axes:
 def plot_widths(result: "Verification", ax: Axes | None, title: str) -> Axes:
     ax = new_axes(4) if ax is None else ax
     own = next(width.quality.value for width in result.widths if width.beams == result.beams)
-    gains, lengths = whiskers(width.gain for width in result.widths)
-    places = range(len(result.widths))
-    ax.axhline(own, color=GREEN, linestyle="--", linewidth=1.2, label=f"your beam of {result.beams}")
-    label = "each width, and the interval of the difference"
-    ax.errorbar(places, own + gains, lengths, color=ORANGE, marker="o", markersize=4, capsize=3, label=label)
-    ax.set_xticks(places, [f"{width.beams} ({width.seconds:.2g} s)" for width in result.widths])
+    ticks = [f"{width.beams} ({width.seconds:.2g} s)" for width in result.widths]
+    against(ax, own, f"your beam of {result.beams}", (width.gain for width in result.widths), ticks)
     ax.set(xlabel="beam width, and the time to decode", ylabel="quality")
-    ax.legend(frameon=False)
     finish(ax, title)
     return ax

@@ -22,7 +22,7 @@ _HEADLINES = {
     "both": "Both the search and the model are at fault, each in over a quarter of the mistakes.",
     "unreachable": "Most of the references that it missed, the decoder can't produce at all.",
     "no_mistakes": "Every output is correct.",
-    "cant_tell": "Can't tell which half is more at fault. More mistakes would narrow the intervals.",
+    "cant_tell": "Can't tell whether the search or the model is more at fault. It takes more mistakes.",
     "withheld": "Verdict withheld; the first note says why.",
     "diverged": "No verdict: the model has diverged. Its scores are not finite.",
 }
@@ -30,7 +30,7 @@ _ADVICE = {
     "search": ("a wider beam, or another search; `widths=` measures what that buys", "more training or data"),
     "scoring": (
         "the model, its training data or the length penalty",
-        "a wider beam, which can't reach these references",
+        "any search, to reach these references",
     ),
     "unreachable": ("the length limit, the bans or the vocabulary, as the note says", "a wider beam, or more training"),
 }

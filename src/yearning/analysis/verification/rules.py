@@ -50,11 +50,14 @@ def _notes(cases: Sequence[Case]) -> list[str]:
         notes.append(f"Unreachable references: {'; '.join(f'{n:,} {reason}' for reason, n in reasons.most_common())}.")
     if truncated := sum(case.is_truncated for case in cases):
         notes.append(f"The length limit cut {truncated:,} of the outputs short. See `max_new_tokens`.")
+    if truncated > len(cases) / 2:
+        notes.append("References are scored as ending where they do. If the model never ends, give `eos_token_id`.")
     answers = Counter(case.exact for case in cases if case.exact)
     if answers:
         notes.append(
             f"Exact search on the {answers.total():,} scoring cases: {answers['optimal']:,} outputs are optimal, "
-            f"{answers['better_found']:,} can be beaten, and {answers['out_of_budget']:,} ran out of budget. Those "
-            "that can be beaten are search errors too, but a perfect search would still not give their references."
+            f"{answers['better_found']:,} can be beaten, and {answers['out_of_budget']:,} ran out of budget."
         )
+    if answers["better_found"]:
+        notes.append("Those that can be beaten are search errors too, but no search would give their references.")
     return notes

@@ -67,21 +67,16 @@ class Tuned(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the dev error at each weight. Without `ax`, on a new figure: `.plot().figure`."""
-        from yearning.analysis.pictures import GREEN, ORANGE, finish, new_axes, show_errors, whiskers
+        from yearning.analysis.pictures import against, finish, new_axes, show_errors
 
         if not self.betas:
             raise ValueError(f"There is nothing to draw. {self.notes[0]}")
         ax = new_axes(4) if ax is None else ax
-        changes, lengths = whiskers(self.differences)
-        places, without = range(len(self.betas)), self.errors[0].value
-        ax.axhline(without, color=GREEN, linestyle="--", linewidth=1.2, label="without the extra data")
-        label = "with it, and the interval of the difference"
-        ax.errorbar(places, without + changes, lengths, color=ORANGE, marker="o", markersize=4, capsize=3, label=label)
-        ax.set_xticks(places, [f"{beta:g}" for beta in self.betas])
+        against(
+            ax, self.errors[0].value, "without the extra data", self.differences, [f"{beta:g}" for beta in self.betas]
+        )
         ax.set_xlabel("weight of an extra example (not to scale)")
         show_errors(ax.yaxis, f"dev {self.error_name}", is_rate=self.is_rate)
-        ax.margins(y=0.25)
-        ax.legend(frameon=False)
         finish(ax, _HEADLINES[self.verdict])
         return ax
 

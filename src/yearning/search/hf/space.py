@@ -18,6 +18,7 @@ from yearning.search.hf.setup import Setup, cache_name
 from yearning.search.space import BANNED, Hypothesis, Space
 
 _MOST_LOGITS = {"cpu": 2**23, "other": 2**26}  # at once
+_MOST_CACHE_BYTES = 2**29
 # These treat every row alike, whichever input it is for and however many rows there are.
 _FOR_ANY_ROWS = {
     *("MinLength", "MinNewTokensLength", "RepetitionPenalty", "NoRepeatNGram", "NoBadWords", "SequenceBias"),
@@ -35,11 +36,19 @@ def suits_any_rows(processor: Any) -> bool:
     return is_stock and name_of(processor).removesuffix("LogitsProcessor") in _FOR_ANY_ROWS
 
 
+def _may_reward(processor: Any) -> bool:
+    if name_of(processor) == "SequenceBiasLogitsProcessor":
+        return any(bias > 0 for bias in processor.sequence_bias.values())
+    is_known = suits_any_rows(processor) or name_of(processor).startswith(("Encoder", "PrefixConstrained"))
+    return not is_known or name_of(processor).startswith("ExponentialDecay")
+
+
 @dataclass
 class _State:
     encoded: Tensor | None
     mask: Tensor | None
     cache: Any = None
+    is_one_input: bool = False
     seen: int = 0  # tokens that are in the cache
 
 
@@ -53,17 +62,19 @@ class ModelSpace(Space):
         self._encoded = None if encoded is None else encoded[0][::beams]
         self._mask = None if encoded is None or mask is None else mask[::beams]
         self.is_half_precision = model.dtype.itemsize < 4 or torch.is_autocast_enabled(self.prompts.device.type)
+        if beams > 1 and not setup.config.renormalize_logits:  # otherwise a softmax comes last
+            self.reward = next(map(name_of, filter(_may_reward, setup.processors)), None)
 
     def start(self, inputs: Tensor) -> _State:
         encoded, mask = (None if part is None else part[inputs] for part in (self._encoded, self._mask))
-        return _State(encoded, mask)
+        return _State(encoded, mask, is_one_input=len(inputs) == 1)
 
     def step(self, tokens: Tensor, state: _State) -> tuple[Tensor, _State]:
         return self._processed(tokens, self._logits(tokens, state, 1)[:, 0]), state
 
     def select(self, state: _State, rows: Tensor, *, same_inputs: bool = False) -> _State:
         def select(part: Tensor) -> Tensor:
-            return part[:1].expand(len(rows), *part.shape[1:]) if len(self.prompts) == 1 else part[rows]
+            return part[:1].expand(len(rows), *part.shape[1:]) if state.is_one_input else part[rows]
 
         getattr(state.cache, "self_attention_cache", state.cache).reorder_cache(rows)
         if state.encoded is not None and not same_inputs:
@@ -72,6 +83,13 @@ class ModelSpace(Space):
                 if layer.keys is not None:
                     layer.keys, layer.values = select(layer.keys), select(layer.values)
         return state
+
+    def most_rows(self, state: _State) -> int:
+        """An input's cross-attention is shared by its rows, but a layer may copy its own part."""
+        own = getattr(state.cache, "self_attention_cache", state.cache).layers
+        layers = [*own, *([] if state.encoded is None else state.cache.cross_attention_cache.layers[:1])]
+        held = sum(2 * layer.keys[0].nbytes for layer in layers if getattr(layer, "keys", None) is not None)
+        return max(int(_MOST_CACHE_BYTES // (held + 1)), 1)
 
     def score(self, inputs: Sequence[int], sequences: Sequence[list[int]]) -> list[Hypothesis]:
         """Many positions in one pass. Sequences of like lengths go together, so that little is spent on padding."""

@@ -15,7 +15,7 @@ from yearning.search.hf.setup import is_whisper, resolve
 from yearning.search.hf.space import ModelSpace, suits_any_rows
 from yearning.search.space import Hypothesis
 from yearning.search.system import Batch, Reference, System
-from yearning.search.tokens import NO_TOKENIZER, content, spelled
+from yearning.search.tokens import NO_TOKENIZER, as_ids, content, spelled
 
 _ROWS, _FIRST_BATCH = 64, 2  # beams in a batch; inputs in the first, for which `generate` keeps every score
 _IGNORED_FIELDS = {"attention_mask", "labels", "decoder_input_ids", "decoder_attention_mask", "token_type_ids"}
@@ -32,6 +32,10 @@ class ModelSystem(System):
         self.width = options.get("num_beams") or config.num_beams or 1
         pad, ends = (options.get(name, getattr(config, name)) for name in ("pad_token_id", "eos_token_id"))
         self.pad, self._ends = pad, () if ends is None else tuple(torch.as_tensor(ends).view(-1).tolist())
+        self._forced = options.get("forced_bos_token_id", config.forced_bos_token_id)
+        self.markers = {pad}
+        if self.tokenizer is not None:
+            self.markers |= {self.tokenizer.bos_token_id, *self.tokenizer(text_target="")["input_ids"]}
 
     def examples(self, inputs: Any) -> list[Tensor]:
         """Each without its padding."""
@@ -84,12 +88,29 @@ class ModelSystem(System):
         )
 
     def shown(self, tokens: Any) -> Any:
+        """Other special tokens, such as labels and sentinels, are part of the answer."""
         ids = content(tokens, self._ends, None)
+        ids = ids[ids[:1] == [self._forced] :]
         if self.tokenizer is None:
-            forced = self.options.get("forced_bos_token_id", self.model.generation_config.forced_bos_token_id)
-            return ids[ids[:1] == [forced] :]
-        markers = set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id}
-        return self.tokenizer.decode([token for token in ids if token not in markers]).strip()
+            return ids
+        return self.tokenizer.decode([token for token in ids if token not in self.markers]).strip()
+
+    def outputs(self, inputs: list[Tensor], outputs: Any) -> Any:
+        """A causal model's `generate` returns the prompts too, after any padding."""
+        outputs = getattr(outputs, "sequences", outputs)
+        if self.model.config.is_encoder_decoder or len(outputs) != len(inputs):
+            return outputs
+        rests = []
+        for item, output in zip(inputs, outputs, strict=True):
+            prompt, whole = (
+                (self.shown_input(item), output) if isinstance(output, str) else (item.tolist(), list(map(int, output)))
+            )
+            padding = len(list(itertools.takewhile({self.pad, *self._ends}.__contains__, whole)))
+            starts = [start for start in range(padding + 1) if whole[start : start + len(prompt)] == prompt]
+            if not starts:
+                return outputs
+            rests.append(whole[starts[0] + len(prompt) :])
+        return rests
 
     def pieces(self, tokens: Any) -> list[str]:
         return super().pieces(tokens if self.tokenizer is None else self.tokenizer.convert_ids_to_tokens(tokens))
@@ -111,6 +132,14 @@ class ModelSystem(System):
         return {model.main_input_name: torch.stack(examples).to(model.device, model.dtype)}
 
     def _example(self, item: Any) -> Tensor:
+        if is_whisper(self.model) and not self._is_audio(item):
+            found = (
+                f"{item.dtype} of shape {tuple(item.shape)}" if hasattr(item, "shape") else f"a {type(item).__name__}"
+            )
+            raise ValueError(
+                f"An input is {found}. Whisper takes its input features, or mono audio as floats at 16 kHz, of shape "
+                "(samples,)."
+            )
         if isinstance(item, str) and self.tokenizer is None:
             raise ValueError(NO_TOKENIZER)
         example = torch.as_tensor(self.tokenizer(item)["input_ids"] if isinstance(item, str) else item)
@@ -119,6 +148,11 @@ class ModelSystem(System):
         if is_whisper(self.model) and example.ndim == 1 and self._extractor is None:
             raise ValueError("Raw audio needs the model's processor. Give it as `tokenizer=`, or give input features.")
         return example
+
+    def _is_audio(self, item: Any) -> bool:
+        if isinstance(item, str | Mapping) or not (values := torch.as_tensor(item)).is_floating_point():
+            return False
+        return values.ndim == 1 or (values.ndim == 2 and len(values) == self.model.config.num_mel_bins)
 
     def _most_frames(self, item: Tensor) -> int:
         return int(self._extractor.n_samples if item.ndim == 1 else 2 * self.model.config.max_source_positions)  # type: ignore[union-attr]
@@ -146,10 +180,16 @@ class ModelBatch(Batch):
 
     def reference(self, place: int, given: Any) -> Reference:
         system, rules = self._system, self.space.rules
-        contents = [
-            self._content(place, ids) for ids in (self._tokenized(given) if isinstance(given, str) else [given])
-        ]
-        shown = given.strip() if isinstance(given, str) else system.shown(contents[0])
+        forms = [self._own_part(place, ids) for ids in (self._tokenized(given) if isinstance(given, str) else [given])]
+        contents = [content(ids, rules.ends, system.pad) for ids in forms]
+        is_cut = any(
+            not {*ids[len(kept) :]} <= {*rules.ends, system.pad, *system.markers}
+            for ids, kept in zip(forms, contents, strict=True)
+        )
+        whole = [token for token in forms[0] if token != system.pad] if is_cut else None
+        shown = given.strip() if isinstance(given, str) else whole or system.shown(contents[0])
+        if is_cut:
+            return Reference(shown, [], "cut short by an end token inside it")
         return spelled(shown, contents, rules, system.tokenizer and system.tokenizer.unk_token_id)
 
     def _tokenized(self, text: str) -> list[list[int]]:
@@ -159,9 +199,9 @@ class ModelBatch(Batch):
         # These models put a space before a word, which people leave out of a reference.
         return [tokenizer(form, add_special_tokens=False)["input_ids"] for form in (text, f" {text.lstrip()}")]
 
-    def _content(self, place: int, ids: Sequence[int]) -> list[int]:
+    def _own_part(self, place: int, ids: Sequence[int]) -> list[int]:
         """Without the decoder's own prefix, which a reference may or may not have; and with a forced first token."""
-        config, ids = self.setup.config, [token for token in ids if not (isinstance(token, int) and token < 0)]
+        config, ids = self.setup.config, [token for token in as_ids(ids) if token >= 0]
         prompt = self.space.prompts[place].tolist() if self._system.model.config.is_encoder_decoder else []
         if is_whisper(self._system.model):
             tables = (getattr(config, name, None) or {} for name in ("lang_to_id", "task_to_id"))
@@ -170,5 +210,5 @@ class ModelBatch(Batch):
             ids = list(itertools.dropwhile(prefix.__contains__, ids))
         elif ids[: len(prompt)] == prompt:
             ids = ids[len(prompt) :]
-        kept, forced = content(ids, self.space.rules.ends, self._system.pad), config.forced_bos_token_id
-        return [forced, *kept] if len(prompt) == 1 and forced is not None and kept[:1] != [forced] else kept
+        forced = config.forced_bos_token_id
+        return [forced, *ids] if len(prompt) == 1 and forced is not None and ids[:1] != [forced] else ids
