@@ -84,9 +84,10 @@ def importance(rows, features):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    torch.set_flush_denormal(True)  # weights change which numbers the optimizer meets, and tiny ones are slow
     added("A step of the MLP", mlp, 2_000, 1, 101, per_step=True)
     added("A step of the conv net", conv_net, 800, 1, 101, per_step=True)
     added("MLP, 5 epochs of 50,000", mlp, 50_000, 5, 3, per_step=False)
-    added("Conv net, 2 epochs of 50,000", conv_net, 50_000, 2, 3, per_step=False)
+    added("Conv net, an epoch of 50,000", conv_net, 50_000, 1, 3, per_step=False)
     for shape in ((4_000, 10), (20_000, 512), (1_000_000, 20)):
         importance(*shape)
