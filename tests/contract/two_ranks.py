@@ -188,8 +188,14 @@ def noise_differs_by_rank_and_repeats(ddp):
     assert len(first.unique()) == first.numel() == 128
     assert torch.equal(first, heard())
 
-    result = tones.checked(tones.hum(900), unseen=tones.UNSEEN, fit=ddp | {"max_epochs": 2 * tones.EPOCHS})
-    assert (result.verdict, result.examples, result.examples_synthesized) == ("overfit", 300, 2 * tones.SYNTHESIZED)
+    module = tones.fitted(callback := yn.NoiseAugmentation(tones.hum(900), unseen=tones.UNSEEN), fit=ddp)
+    result, generator = callback.result, torch.Generator()
+    assert (result.examples, result.examples_synthesized) == (300, tones.SYNTHESIZED)
+    for error, noise in ((result.seen, tones.hum(900)), (result.unseen, tones.background(tones.UNSEEN))):
+        by_hand = [
+            error_rate(module, tones.DEV, lambda x, add=noise: module(add(x, generator=generator))) for _ in range(30)
+        ]
+        assert error.low < sum(by_hand) / 30 < error.high
 
 
 def results_reach_the_parent(ddp):
