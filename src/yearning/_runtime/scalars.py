@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -26,16 +27,14 @@ def log(trainer: Trainer, scalars: Mapping[str, float]) -> None:
 
 def monitors(trainer: Trainer) -> list[tuple[str, str]]:
     """The name and mode of each scalar that a callback or a scheduler monitors."""
-    found = [(getattr(item, "monitor", None), getattr(item, "mode", "min")) for item in callbacks_of(trainer)]
-    found += [(item.monitor, getattr(item.scheduler, "mode", "min")) for item in trainer.lr_scheduler_configs]
-    return [(name, mode) for name, mode in found if isinstance(name, str)]
+    return [(name, getattr(item, "mode", "min")) for name, item in _watchers(trainer)]
 
 
 def least_patience(trainer: Trainer, prefix: str) -> float:
     """Of the callbacks and schedulers that monitor a scalar under this prefix."""
-    watchers = [(getattr(item, "monitor", None), item) for item in callbacks_of(trainer)]
-    watchers += [(item.monitor, item.scheduler) for item in trainer.lr_scheduler_configs]
-    patiences = (getattr(item, "patience", math.inf) for name, item in watchers if str(name).startswith(f"{prefix}/"))
+    patiences = (
+        getattr(item, "patience", math.inf) for name, item in _watchers(trainer) if name.startswith(f"{prefix}/")
+    )
     return min(patiences, default=math.inf)
 
 
@@ -45,3 +44,10 @@ def keep_monitors_running(trainer: Trainer, prefix: str) -> None:
     for name, mode in monitors(trainer):
         if name.startswith(f"{prefix}/"):
             trainer.callback_metrics[name] = torch.tensor(worst if mode == "min" else -worst)
+
+
+def _watchers(trainer: Trainer) -> list[tuple[str, Any]]:
+    """Each callback or scheduler that monitors a scalar, after that scalar's name."""
+    found = [(getattr(item, "monitor", None), item) for item in callbacks_of(trainer)]
+    found += [(item.monitor, item.scheduler) for item in trainer.lr_scheduler_configs]
+    return [(name, item) for name, item in found if isinstance(name, str)]

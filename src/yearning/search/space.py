@@ -13,6 +13,11 @@ from torch import Tensor
 BANNED = -1e8  # decoders rule a token out with -inf, -1e9 or the lowest float
 
 
+def end_tokens(given: Any) -> tuple[int, ...]:
+    """From one id, several, or None."""
+    return () if given is None else tuple(torch.as_tensor(given).view(-1).tolist())
+
+
 class NotFiniteError(ValueError):
     def __init__(self) -> None:
         super().__init__(

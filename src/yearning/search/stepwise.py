@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from yearning.analysis.curves.plan import check_count
 from yearning.search import beam
-from yearning.search.space import Hypothesis, Rules, Space
+from yearning.search.space import Hypothesis, Rules, Space, end_tokens
 from yearning.search.system import Batch, Reference, System, count_of, in_batches
 from yearning.search.tokens import NO_TOKENIZER, content, spelled
 
@@ -54,7 +54,7 @@ class Settings:
             raise ValueError(f"`early_stopping` is {self.early_stopping!r}. Give True, False or 'never'.")
 
     def rules(self, end: int | Sequence[int]) -> Rules:
-        return Rules(tuple(torch.as_tensor(end).view(-1).tolist()), self.max_new_tokens, self.length_penalty)
+        return Rules(end_tokens(end), self.max_new_tokens, self.length_penalty)
 
 
 @torch.no_grad()

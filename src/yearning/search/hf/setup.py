@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from yearning.search.space import Rules
+from yearning.search.space import Rules, end_tokens
 
 _NOT_A_SEARCH = {
     "do_sample": "Sampling maximises nothing, so there is no search to verify. Give `do_sample=False`.",
@@ -39,10 +39,9 @@ class Setup(NamedTuple):
 
     def rules(self, model: Any) -> Rules:
         """Greedy search has no length penalty, whatever the config says."""
-        config, ends = self.config, self.config.eos_token_id
+        config, ends = self.config, end_tokens(self.config.eos_token_id)
         positions = None if model.config.is_encoder_decoder else getattr(model.config, "max_position_embeddings", None)
         limit = min(config.max_length, (positions or config.max_length) + 1) - self.prompts.shape[1]
-        ends = () if ends is None else tuple(torch.as_tensor(ends).view(-1).tolist())
         return Rules(ends, limit, config.length_penalty if self.beams > 1 else 0.0)
 
 

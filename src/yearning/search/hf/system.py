@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from yearning.search.hf import decoding
 from yearning.search.hf.setup import is_whisper, resolve
 from yearning.search.hf.space import ModelSpace, suits_any_rows
-from yearning.search.space import Hypothesis
+from yearning.search.space import Hypothesis, end_tokens
 from yearning.search.system import Batch, Reference, System
 from yearning.search.tokens import NO_TOKENIZER, as_ids, content, spelled
 
@@ -31,7 +30,7 @@ class ModelSystem(System):
         config = options.get("generation_config") or model.generation_config
         self.width = options.get("num_beams") or config.num_beams or 1
         pad, ends = (options.get(name, getattr(config, name)) for name in ("pad_token_id", "eos_token_id"))
-        self.pad, self._ends = pad, () if ends is None else tuple(torch.as_tensor(ends).view(-1).tolist())
+        self.pad, self._ends = pad, end_tokens(ends)
         self._forced = options.get("forced_bos_token_id", config.forced_bos_token_id)
         self.markers = {pad}
         if self.tokenizer is not None:
@@ -164,7 +163,7 @@ class ModelBatch(Batch):
     def __init__(self, system: ModelSystem, inputs: list[Tensor], numbers: list[int]) -> None:
         self._system, options = system, dict(system.options)
         if allowed := options.get("prefix_allowed_tokens_fn"):  # it is told the input's number, not its place here
-            options["prefix_allowed_tokens_fn"] = partial(lambda _, ids: allowed(numbers[0], ids))
+            options["prefix_allowed_tokens_fn"] = lambda _, ids: allowed(numbers[0], ids)
         if system.pad is None and system._ends:
             options["pad_token_id"] = system._ends[0]  # as `generate` would, with a warning for every batch
         self.setup = resolve(system.model, system.model_inputs([inputs[number] for number in numbers]), options)
