@@ -1,5 +1,6 @@
 """What every callback that evaluates the module shares: the hooks, the run's folder, and saving."""
 
+import json
 import re
 import time
 from abc import ABC, abstractmethod
@@ -62,7 +63,15 @@ class Observer(Callback, ABC):
         """A stage begins. `afresh`: it is a new fit, to which earlier results don't belong."""
 
     @abstractmethod
-    def _restore(self, state_dict: dict[str, Any]) -> None: ...
+    def _state(self) -> dict[str, Any]:
+        """JSON data for `_restore`."""
+
+    @abstractmethod
+    def _restore(self, state: dict[str, Any]) -> None: ...
+
+    def _load(self, state: dict[str, Any]) -> None:
+        """Take the state of a checkpoint, which may be older than what the callback has."""
+        self._restore(state)
 
     def _charts(self) -> Charts:
         return {}
@@ -82,6 +91,11 @@ class Observer(Callback, ABC):
     def _labelled(self, stem: str) -> str:
         """A file name that tells this callback from another of its kind."""
         return f"{stem}-{self._label}" if self._label else stem
+
+    def _staged(self, folder: Path, stem: str) -> str:
+        """`_labelled`, and after validating or testing, one that no earlier result has."""
+        stage = self._runtime.stage
+        return self._labelled(stem) if stage == "fit" else files.free_stem(folder, f"{self._labelled(stem)}.{stage}")
 
     def _board(self) -> Board:
         trainer = self._runtime.trainer
@@ -169,6 +183,14 @@ class Observer(Callback, ABC):
         if self._led:
             self._leave(trainer)
 
+    def state_dict(self) -> dict[str, Any]:
+        """JSON text, because anything but tensors and primitives breaks `load_from_checkpoint`."""
+        return {"format_version": files.FORMAT_VERSION, "json": json.dumps(self._state())}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        files.check_version(state_dict["format_version"], f"The checkpoint's {type(self).__name__} state")
+        self._load(json.loads(state_dict["json"]))
+
     def __getstate__(self) -> dict[str, Any]:
         self._receive()
         state = cast(dict[str, Any], super().__getstate__())
@@ -227,7 +249,7 @@ class Observer(Callback, ABC):
         for observer in self._led:
             if observer._handover.is_needed(trainer):
                 with reporting("hand its results back"):
-                    observer._handover.send([observer.state_dict(), str(observer._run_dir or "")])
+                    observer._handover.send([observer._state(), str(observer._run_dir or "")])
         self._led = []
 
     def _receive(self) -> None:

@@ -1,6 +1,5 @@
 """`ErrorDecomposition`: bias, variance and data mismatch, measured while the model trains."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +25,7 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.tasks import Task, TaskName
 from yearning.analysis.weighting.result import Source
-from yearning.callbacks._observer import Observer
+from yearning.callbacks._tracker import Tracker
 from yearning.report import decomposition as views
 from yearning.report import files
 from yearning.report.failures import reporting
@@ -39,7 +38,7 @@ _UNWEIGHTED_TRAIN_DEV = (
 )
 
 
-class ErrorDecomposition(Observer):
+class ErrorDecomposition(Tracker[Decomposition]):
     """Measures train, train-dev and dev error each epoch, and names the gaps that hold the model back.
 
     A split is a dataset or a DataLoader. Training is bit-identical with and without this callback.
@@ -66,8 +65,7 @@ class ErrorDecomposition(Observer):
         verbose: whether to print the result at the end.
     """
 
-    _result: Decomposition | None
-    _history: list[Decomposition]
+    _kind = Decomposition
     _loss: TrainingLoss
     _auditor: Auditor
     _weights: SourceErrors | None
@@ -103,18 +101,6 @@ class ErrorDecomposition(Observer):
         self._goals.check(is_rate=False)  # until the task is known, they may be losses
         self._train, self._train_dev, self._dev, self._trained_dev = train, train_dev, dev, trained_dev
         self._start(afresh=True)
-
-    @property
-    def result(self) -> Decomposition | None:
-        """The latest measurement, or None before the first."""
-        self._receive()
-        return self._result
-
-    @property
-    def history(self) -> list[Decomposition]:
-        """Every measurement of the fit, oldest first."""
-        self._receive()
-        return list(self._history)
 
     def _new_client(self, stage: str) -> Follower:
         return self
@@ -153,32 +139,14 @@ class ErrorDecomposition(Observer):
         splits = {name: self._measured(name, evaluation) for name, evaluation in evaluations.items()}
         sources = self._weigh(splits, evaluations)
         result = dev_sets.judge_each(splits, self._dev_names, self._goals, measure.name, is_rate=measure.is_rate)
-        result = replace(result, sources=sources)
+        result, self._evaluations = self._publish(replace(result, sources=sources)), evaluations
         if self._runtime.stage == "fit":
-            result = replace(result, epoch=trainer.current_epoch, step=trainer.global_step)
-            self._history.append(result)
             self._loss.flush(trainer)
-        elif trainer.ckpt_path:
-            result = replace(result, notes=(*result.notes, f"The weights are those of {Path(trainer.ckpt_path).name}."))
-        self._result, self._evaluations = result, evaluations
         with reporting("log its results"):
-            scalars.log(trainer, views.scalars(result, self._prefix))
+            scalars.log(trainer, self._scalars(result))
             if board := self._board():
                 board.add_bounds(views.errors_and_gaps(result, self._prefix))
                 board.add_text(f"{self._prefix}/verdict", str(result))
-
-    def missed(self, error: Exception) -> None:
-        scalars.keep_monitors_running(self._runtime.trainer, self._prefix)
-        note = "A later evaluation failed, so this may not describe the model as it is now."
-        if self._result is not None and note not in self._result.notes:
-            self._result = replace(self._result, notes=(note, *self._result.notes))
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        super().on_train_start(trainer, pl_module)
-        if self._history:  # resumed: a monitor may look before the next evaluation
-            last = self._history[-1]
-            scalars.offer_to_monitors(trainer, views.scalars(last, self._prefix))
-            self._runtime.measured_at = (last.step or 0, last.epoch or 0)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -186,34 +154,31 @@ class ErrorDecomposition(Observer):
         super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
         self._loss.add(trainer, outputs)
 
-    def state_dict(self) -> dict[str, Any]:
-        """JSON text, because anything but tensors and primitives breaks `load_from_checkpoint`."""
-        return {"format_version": files.FORMAT_VERSION, "json": json.dumps(self._document())}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        # Testing an earlier checkpoint of this fit must not cut its history short.
-        if not (self._history and hasattr(self, "_runtime") and self._runtime.stage != "fit"):
-            self._restore(state_dict)
-            self._auditor.expect(json.loads(state_dict["json"])["splits"])
-
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_evaluations": {}, "_auditor": Auditor(), "_weights": None}
 
+    def _scalars(self, result: Decomposition) -> dict[str, float]:
+        return views.scalars(result, self._prefix)
+
     def _start(self, *, afresh: bool) -> None:
+        super()._start(afresh=afresh)
         if afresh:
-            self._result = None
-            self._history = []
             self._loss = TrainingLoss()
         self._evaluations = {}
         self._auditor = Auditor()
         self._constants = {}
 
-    def _restore(self, state_dict: dict[str, Any]) -> None:
-        files.check_version(state_dict["format_version"], "The checkpoint's ErrorDecomposition state")
-        document = json.loads(state_dict["json"])
-        self._history = [Decomposition.from_dict(result) for result in document["history"]]
-        self._result = document["result"] and Decomposition.from_dict(document["result"])
-        self._loss = TrainingLoss.from_list(document["training_loss"])
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"training_loss": self._loss.to_list(), "splits": self._auditor.descriptions}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._loss = TrainingLoss.from_list(state["training_loss"])
+
+    def _load(self, state: dict[str, Any]) -> None:
+        if not self._is_looking_back:
+            self._restore(state)
+            self._auditor.expect(state["splits"])
 
     def _constant_answer_error(self, name: str, evaluation: Evaluation) -> float:
         if name in self._evaluations and self._evaluations[name].split is evaluation.split:
@@ -255,22 +220,11 @@ class ErrorDecomposition(Observer):
             splits["train"] = replace(train, error=error, examples=by_source.examples, notes=[*train.notes, *notes])
         return sources
 
-    def _document(self) -> dict[str, Any]:
-        return {
-            "result": self._result and self._result.to_dict(),
-            "history": [result.to_dict() for result in self._history],
-            "training_loss": self._loss.to_list(),
-            "splits": self._auditor.descriptions,
-        }
-
     def _charts(self) -> Charts:
         return views.charts(self._result, self._prefix) if self._result else {}
 
     def _save(self, folder: Path, board: Board) -> None:
-        stem = self._labelled("decomposition")
-        if self._runtime.stage != "fit":
-            stem = files.free_stem(folder, f"{stem}.{self._runtime.stage}")
-        document = self._document()
+        stem, document = self._staged(folder, "decomposition"), self._state()
         for name, evaluation in self._evaluations.items():
             path, split = files.outcomes_path(folder, stem, name), evaluation.split
             columns = {"group": evaluation.groups, "cost": self._split_costs[name]}
@@ -280,6 +234,3 @@ class ErrorDecomposition(Observer):
         files.write_document(folder / f"{stem}.json", document)
         if board and self._result:
             views.add_pictures(board, self._result, self._prefix)
-
-    def _summary(self) -> str | None:
-        return str(self._result) if self._evaluations else None

@@ -1,6 +1,5 @@
 """`LearningCurve`: whether more data will help, and how much is needed."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +23,6 @@ from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.tasks import TaskName
 from yearning.callbacks._observer import Observer
 from yearning.report import curves as views
-from yearning.report import files
 from yearning.report.failures import reporting
 from yearning.report.tensorboard import Board
 from yearning.sweeps.crew import Backend, CrewRequest
@@ -126,18 +124,6 @@ class LearningCurve(Observer):
         with reporting("draw the learning curve"):
             self._draw(trainer)
 
-    def state_dict(self) -> dict[str, Any]:
-        document = {"result": self._result and self._result.to_dict(), "splits": self._auditor.descriptions}
-        folder = str(self._result.folder or "") if self._result else ""
-        return {"format_version": files.FORMAT_VERSION, "json": json.dumps(document | {"folder": folder})}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        files.check_version(state_dict["format_version"], "The checkpoint's LearningCurve state")
-        # Checkpoints are saved before the sweep, so testing one must not cost the curve.
-        if self._result is None:
-            self._restore(state_dict)
-        self._auditor.expect(json.loads(state_dict["json"])["splits"])
-
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_auditor": Auditor(), "_gauge": None, "_main": None, "_sweep": None}
 
@@ -204,10 +190,22 @@ class LearningCurve(Observer):
         self._result = sweep.curve([main], objection=gauge.objection, notes=gauge.notes)
         self._is_news = True
 
-    def _restore(self, state_dict: dict[str, Any]) -> None:
-        document = json.loads(state_dict["json"])
-        folder = Path(document["folder"]) if document["folder"] else None
-        self._result = document["result"] and replace(Curve.from_dict(document["result"]), folder=folder)
+    def _state(self) -> dict[str, Any]:
+        folder = str(self._result.folder or "") if self._result else ""
+        return {
+            "result": self._result and self._result.to_dict(),
+            "splits": self._auditor.descriptions,
+            "folder": folder,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        folder = Path(state["folder"]) if state["folder"] else None
+        self._result = state["result"] and replace(Curve.from_dict(state["result"]), folder=folder)
+
+    def _load(self, state: dict[str, Any]) -> None:
+        if self._result is None:  # checkpoints are saved before the sweep, so testing one must not cost the curve
+            self._restore(state)
+        self._auditor.expect(state["splits"])
 
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result

@@ -1,6 +1,5 @@
 """`LossWeighting`: make some training data count for more than the rest."""
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -107,13 +106,6 @@ class LossWeighting(Observer, Weigher):
             self._errors = SourceErrors(self, self._runtime.catalog)
             self._report(self._errors.unmeasured(), True, self._notes)
 
-    def state_dict(self) -> dict[str, Any]:
-        document = {"result": self._result and self._result.to_dict(), "epoch": self._epoch}
-        return {"format_version": files.FORMAT_VERSION, "json": json.dumps(document)}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restore(state_dict)
-
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_errors": None}
 
@@ -133,10 +125,11 @@ class LossWeighting(Observer, Weigher):
             scalars.log(self._runtime.trainer, views.scalars(self._result))
             self._board().add_bounds(views.errors(self._result))
 
-    def _restore(self, state_dict: dict[str, Any]) -> None:
-        files.check_version(state_dict["format_version"], "The checkpoint's LossWeighting state")
-        document = json.loads(state_dict["json"])
-        self._result, self._epoch = document["result"] and Weighting.from_dict(document["result"]), document["epoch"]
+    def _state(self) -> dict[str, Any]:
+        return {"result": self._result and self._result.to_dict(), "epoch": self._epoch}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._result, self._epoch = state["result"] and Weighting.from_dict(state["result"]), state["epoch"]
 
     def _charts(self) -> Charts:
         return views.charts(self._result) if self._result else {}

@@ -1,6 +1,5 @@
 """`NoiseAugmentation`: train on noisy data, and learn whether the model has overfit to the noise."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from yearning._runtime.noising.chain import Change, Target, seeded
 from yearning._runtime.noising.check import Check, Request
 from yearning._runtime.noising.library import Library, recorded_in
 from yearning._runtime.options import Options
-from yearning.analysis.curves.plan import check_count
+from yearning.analysis.arguments import check_count
 from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.synthesis.result import Synthesis
 from yearning.analysis.tasks import TaskName
@@ -128,17 +127,6 @@ class NoiseAugmentation(Observer, Intervention):
             if values := views.scalars(self._result, self._section):
                 scalars.log(trainer, values)
 
-    def state_dict(self) -> dict[str, Any]:
-        counts = {"stream": self._stream, "examples": self._examples, "samples": self._samples}
-        document = {"result": self._result and self._result.to_dict(), **counts}
-        return {"format_version": files.FORMAT_VERSION, "json": json.dumps(document)}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        files.check_version(state_dict["format_version"], "The checkpoint's NoiseAugmentation state")
-        # Checkpoints are saved before the check, so testing one must not cost its result.
-        if self._result is None:
-            self._restore(state_dict)
-
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_check": None}
 
@@ -205,10 +193,17 @@ class NoiseAugmentation(Observer, Intervention):
         self._stream = None
         self._examples = self._samples = 0
 
-    def _restore(self, state_dict: dict[str, Any]) -> None:
-        document = json.loads(state_dict["json"])
-        self._result = document["result"] and Synthesis.from_dict(document["result"])
-        self._stream, self._examples, self._samples = document["stream"], document["examples"], document["samples"]
+    def _state(self) -> dict[str, Any]:
+        counts = {"stream": self._stream, "examples": self._examples, "samples": self._samples}
+        return {"result": self._result and self._result.to_dict(), **counts}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._result = state["result"] and Synthesis.from_dict(state["result"])
+        self._stream, self._examples, self._samples = state["stream"], state["examples"], state["samples"]
+
+    def _load(self, state: dict[str, Any]) -> None:
+        if self._result is None:  # checkpoints are saved before the check, so testing one must not cost its result
+            self._restore(state)
 
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result

@@ -1,6 +1,5 @@
 """`OptimizationVerification`: is the search at fault, or the model?"""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,17 +13,16 @@ from yearning._runtime.inspection import Inspection
 from yearning._runtime.isolation import on_its_device
 from yearning._runtime.kinds import hook_owners
 from yearning._runtime.options import Options
-from yearning.analysis.curves.plan import check_count
+from yearning.analysis.arguments import check_count
 from yearning.analysis.verification.result import Verification
-from yearning.callbacks._observer import Observer
-from yearning.report import files
+from yearning.callbacks._tracker import Tracker
 from yearning.report import verification as views
 from yearning.report.failures import reporting
 from yearning.report.tensorboard import Board
 from yearning.search.function import Request
 
 
-class OptimizationVerification(Observer):
+class OptimizationVerification(Tracker[Verification]):
     """Runs `verify_search` on a fixed sample of dev: as the model trains, when it is done, and in `trainer.validate`.
 
     Args:
@@ -41,6 +39,7 @@ class OptimizationVerification(Observer):
         verbose: whether to show progress, and print the result at the end.
     """
 
+    _kind = Verification
     _inspector: Inspection | None
 
     def __init__(
@@ -67,21 +66,6 @@ class OptimizationVerification(Observer):
         self._request = Request(tokenizer, generate, is_correct, widths, quality, exact, batch_size, verbose=verbose)
         self._sources = model, examples, dev, None if dev_examples == "all" else dev_examples
         self._every_n_epochs = every_n_epochs
-        self._result: Verification | None = None
-        self._history: list[Verification] = []
-        self._is_news = False
-
-    @property
-    def result(self) -> Verification | None:
-        """The latest verification, or None before the first."""
-        self._receive()
-        return self._result
-
-    @property
-    def history(self) -> list[Verification]:
-        """Every verification of the fit, oldest first, without its cases."""
-        self._receive()
-        return list(self._history)
 
     # As an inspector of the runtime.
 
@@ -95,12 +79,6 @@ class OptimizationVerification(Observer):
         elif self._result is None:
             scalars.keep_monitors_running(self._runtime.trainer, self._section)
 
-    def missed(self, error: Exception) -> None:
-        scalars.keep_monitors_running(self._runtime.trainer, self._section)
-        note = "A later verification failed, so this may not describe the model as it is now."
-        if self._result is not None and note not in self._result.notes:
-            self._result = replace(self._result, notes=(note, *self._result.notes))
-
     # Lightning's hooks.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -110,8 +88,6 @@ class OptimizationVerification(Observer):
                 f"Something monitors {self._section}, and would lose patience between two verifications. Raise its "
                 f"`patience` to {self._every_n_epochs} or more, or lower `every_n_epochs`."
             )
-        if self._result is not None:  # resumed: a monitor may look before the next verification
-            scalars.offer_to_monitors(trainer, views.scalars(self._result, self._section))
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         is_current = self._is_news and self._result is not None and self._result.step == trainer.global_step
@@ -120,21 +96,15 @@ class OptimizationVerification(Observer):
             with reporting("verify the search"), on_its_device(trainer):
                 self._verify(in_full=True, epoch=max(trainer.current_epoch - 1, 0))
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"format_version": files.FORMAT_VERSION, "json": json.dumps(self._document())}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        files.check_version(state_dict["format_version"], "The checkpoint's OptimizationVerification state")
-        # Testing an earlier checkpoint of this fit must not cut its history short.
-        if not (self._result and hasattr(self, "_runtime") and self._runtime.stage != "fit"):
-            self._restore(state_dict)
-
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_inspector": None}
 
     @property
     def _section(self) -> str:
         return f"{self._prefix}/verification"
+
+    def _scalars(self, result: Verification) -> dict[str, float]:
+        return views.scalars(result, self._section)
 
     def _inspection(self) -> Inspection:
         if self._inspector is None:
@@ -153,7 +123,7 @@ class OptimizationVerification(Observer):
             self._history = [*(old for old in self._history if old.step != result.step), replace(result, cases=())]
         self._result, self._is_news = result, True
         with reporting("log its results"):
-            scalars.log(trainer, views.scalars(result, self._section))
+            scalars.log(trainer, self._scalars(result))
             if board := self._board():
                 board.add_bounds(views.shares(result, self._section))
                 views.add_text(board, result, self._section)
@@ -162,27 +132,11 @@ class OptimizationVerification(Observer):
         return None if stage == "test" else self
 
     def _start(self, *, afresh: bool) -> None:
-        self._is_news = False
+        super()._start(afresh=afresh)
         self._inspector = None
-        if afresh:
-            self._result, self._history = None, []
-
-    def _document(self) -> dict[str, Any]:
-        return {"result": self._result and self._result.to_dict(), "history": [old.to_dict() for old in self._history]}
-
-    def _restore(self, state_dict: dict[str, Any]) -> None:
-        document = json.loads(state_dict["json"])
-        self._result = document["result"] and Verification.from_dict(document["result"])
-        self._history = list(map(Verification.from_dict, document["history"]))
 
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result
-        stem = self._labelled("verification")
-        if self._runtime.stage != "fit":
-            stem = files.free_stem(folder, f"{stem}.{self._runtime.stage}")
-        views.save(folder, stem, self._document(), self._result)
+        views.save(folder, self._staged(folder, "verification"), self._state(), self._result)
         if board:
             views.add_picture(board, self._result, self._section)
-
-    def _summary(self) -> str | None:
-        return str(self._result) if self._is_news else None

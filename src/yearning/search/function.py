@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from yearning.analysis.curves.plan import check_count
+from yearning.analysis.arguments import check_count
 from yearning.analysis.modes import in_eval_mode
 from yearning.analysis.verification.case import Case
 from yearning.analysis.verification.result import Verification

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from yearning.analysis.curves.plan import check_count
+from yearning.analysis.arguments import check_count
 from yearning.search import beam
 from yearning.search.space import Hypothesis, Rules, Space, end_tokens
 from yearning.search.system import Batch, Reference, System, count_of, in_batches

@@ -10,7 +10,7 @@ import loky
 import psutil
 import torch
 
-from yearning.analysis.curves.plan import check_count
+from yearning.analysis.arguments import check_count
 from yearning.sweeps import cluster
 from yearning.sweeps.jobs import Work
 from yearning.sweeps.shipping import Parcel

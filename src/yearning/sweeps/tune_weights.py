@@ -20,8 +20,8 @@ from yearning._runtime.refit.gauge import Gauge
 from yearning._runtime.refit.refit import Refit, seed_of
 from yearning._runtime.weighting.ledger import Ledger
 from yearning._runtime.weighting.weigher import Weigher
+from yearning.analysis.arguments import check_count
 from yearning.analysis.arrays import Array, codes
-from yearning.analysis.curves.plan import check_count
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.importance.function import importance_weights
 from yearning.analysis.importance.inputs import Embed

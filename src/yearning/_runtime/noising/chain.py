@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from xxhash import xxh3_64_intdigest
 
 from yearning._runtime.data.batches import shape
+from yearning._runtime.data.place import path_in, read, replaced, usual_lengths
 from yearning._runtime.isolation import undisturbed
-from yearning._runtime.noising.place import path_in, read, replaced, usual_lengths
 from yearning.noise import Noise as OurNoise
 from yearning.noise._snr import AudioNoise
 from yearning.noise._values import checked_lengths, is_data

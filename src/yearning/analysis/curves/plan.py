@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from yearning.analysis.arguments import check_count
 from yearning.analysis.arrays import to_numpy
 from yearning.analysis.curves.forecast import FEWEST_SIZES
 from yearning.analysis.curves.subsets import Pool
@@ -71,11 +72,6 @@ class Plan:
         repeats = range(self.runs)
         actual = {round(np.mean([len(pool.subset(n, self.seed, r)) for r in repeats])): n for n in counts}
         return list(actual.values())
-
-
-def check_count(value: Any, name: str, *, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"`{name}` is {value!r}. Give a whole number, {least} or more.")
 
 
 def _checked_sizes(given: Any) -> tuple[int | float, ...]:

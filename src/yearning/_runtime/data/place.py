@@ -1,4 +1,4 @@
-"""Where in a batch the noise goes."""
+"""Where in a batch the inputs are."""
 
 import copy
 import dataclasses
@@ -28,7 +28,7 @@ def path_in(batch: Any, field: Any) -> Path:
         return []
     found = [name for name in names if name in _USUAL_NAMES] or [n for n in names if _is_dense(field_of(batch, n))]
     if len(found) != 1:
-        raise ValueError(f"Which of the batch's fields {names} gets the noise? Name it with `field=`.")
+        raise ValueError(f"Which of the batch's fields {names} is the input? Name it with `field=`.")
     return found
 
 
