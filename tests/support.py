@@ -1,5 +1,7 @@
 """Small data, an ordinary module, and errors worked out without yearning."""
 
+import os
+
 import lightning as L
 import torch
 from torch import nn
@@ -8,8 +10,9 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 import yearning as yn
 
+ACCELERATOR = os.environ.get("TEST_ACCELERATOR", "cpu")
 QUIET = {
-    "accelerator": "cpu",
+    "accelerator": ACCELERATOR,
     "enable_checkpointing": False,
     "enable_model_summary": False,
     "enable_progress_bar": False,

@@ -12,8 +12,13 @@ if TYPE_CHECKING:
     from yearning.analysis.decomposition.result import Decomposition
     from yearning.analysis.estimate import Estimate
     from yearning.analysis.importance.function import importance_weights
+    from yearning.analysis.labels.function import find_label_errors
+    from yearning.analysis.review.corrections import apply_corrections
+    from yearning.analysis.review.tally import tally
+    from yearning.analysis.slices.function import find_slices
     from yearning.analysis.splitting import hold_out
     from yearning.analysis.verification.objective import verify_objective
+    from yearning.callbacks.error_analysis import ErrorAnalysis
     from yearning.callbacks.error_decomposition import ErrorDecomposition
     from yearning.callbacks.learning_curve import LearningCurve
     from yearning.callbacks.loss_weighting import LossWeighting
@@ -27,20 +32,25 @@ if TYPE_CHECKING:
 __all__ = [
     "Curve",
     "Decomposition",
+    "ErrorAnalysis",
     "ErrorDecomposition",
     "Estimate",
     "LearningCurve",
     "LossWeighting",
     "NoiseAugmentation",
     "OptimizationVerification",
+    "apply_corrections",
     "beam_search",
     "decompose",
+    "find_label_errors",
+    "find_slices",
     "forecast",
     "hold_out",
     "importance_weights",
     "learning_curve",
     "noise",
     "search",
+    "tally",
     "tune_weights",
     "verify_objective",
     "verify_search",
@@ -51,18 +61,23 @@ __all__ = [
 _HOMES = {
     "Curve": "analysis.curves.result",
     "Decomposition": "analysis.decomposition.result",
+    "ErrorAnalysis": "callbacks.error_analysis",
     "ErrorDecomposition": "callbacks.error_decomposition",
     "Estimate": "analysis.estimate",
     "LearningCurve": "callbacks.learning_curve",
     "LossWeighting": "callbacks.loss_weighting",
     "NoiseAugmentation": "callbacks.noise_augmentation",
     "OptimizationVerification": "callbacks.optimization_verification",
+    "apply_corrections": "analysis.review.corrections",
     "beam_search": "search.stepwise",
     "decompose": "analysis.decomposition.function",
+    "find_label_errors": "analysis.labels.function",
+    "find_slices": "analysis.slices.function",
     "forecast": "analysis.curves.forecast",
     "hold_out": "analysis.splitting",
     "importance_weights": "analysis.importance.function",
     "learning_curve": "sweeps.learning_curve",
+    "tally": "analysis.review.tally",
     "tune_weights": "sweeps.tune_weights",
     "verify_objective": "analysis.verification.objective",
     "verify_search": "search.function",

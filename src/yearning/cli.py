@@ -1,9 +1,12 @@
 """The `yearning` command."""
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+_TALLY = "Each tag's share of the mistakes, and the most that fixing it could win."
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -12,8 +15,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("fit", add_help=False, help="train from a config: yearning fit --config FILE")
-    _, rest = parser.parse_known_args(arguments)
-    _fit(rest)
+    tally = commands.add_parser("tally", help="count the tags on a sheet of mistakes", description=_TALLY)
+    tally.add_argument("sheet", metavar="SHEET", help="a CSV file from ErrorAnalysis or its gallery, or your own")
+    tally.add_argument("--error", type=float, help="the model's error as a fraction, if the sheet does not record it")
+    tally.add_argument("--json", action="store_true", help="print JSON")
+    tally.set_defaults(run=_tally)
+    options, rest = parser.parse_known_args(arguments)
+    if options.command == "fit":
+        return _fit(rest)
+    options = parser.parse_args(arguments)
+    try:
+        result = options.run(options)
+    except (OSError, ValueError) as error:
+        sys.exit(f"yearning {options.command}: {error}")
+    return print(json.dumps(result.to_dict()) if options.json else result)
+
+
+def _tally(options: argparse.Namespace) -> object:
+    from yearning.analysis.review.tally import tally
+
+    return tally(options.sheet, error=options.error)
 
 
 def _fit(arguments: list[str]) -> None:

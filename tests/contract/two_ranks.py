@@ -222,7 +222,7 @@ def results_reach_the_parent(ddp):
 
 
 if __name__ == "__main__":
-    options = {"strategy": sys.argv[1], "devices": 2}
+    options = {"strategy": sys.argv[1], "accelerator": "cpu", "devices": 2}
     if sys.argv[1] == "ddp":
         for check in (
             contract,

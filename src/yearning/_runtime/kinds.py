@@ -25,5 +25,11 @@ def hook_owners(trainer: Any) -> list[Any]:
     return [owner for owner in (trainer.datamodule, trainer.lightning_module) if owner is not None]
 
 
+def tokenizer_of(trainer: Any) -> Any:
+    """The module's, or else the DataModule's. It may be made in `setup`, so look late."""
+    found = (getattr(owner, "tokenizer", None) for owner in reversed(hook_owners(trainer)))
+    return next((item for item in found if item is not None), None)
+
+
 def callbacks_of(trainer: Any) -> list[Any]:
     return list(trainer.callbacks)

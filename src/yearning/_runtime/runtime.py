@@ -86,7 +86,7 @@ class Runtime:
         self._evaluators: dict[Client, Evaluator] = {}
         self._plans: dict[Follower, dict[str, Job]] | None = None  # set while an evaluation is under way
         self._watch: Watch | None = None
-        self._is_prepared = False
+        self.is_prepared = False
 
         shared: dict[object, Evaluator] = {}
         self.options = {client: client.options.completed_by([c.options for c in clients]) for client in clients}
@@ -99,7 +99,7 @@ class Runtime:
     def prepare(self, *, is_proven: bool = False) -> None:
         """Check everything that can be checked before training, and raise for whatever is wrong."""
         # Running a lazy module would initialise it, from our seed. It is checked after its first step.
-        if self._is_prepared or (
+        if self.is_prepared or (
             self.trainer.training and any(map(is_lazy, self.trainer.lightning_module.parameters()))
         ):
             return
@@ -116,7 +116,7 @@ class Runtime:
                     client.check(evaluator.readers["dev"].task, evaluator.trials, evaluator.objection)
             for inspector in self._inspectors if self.stage == "fit" else ():
                 inspector.rehearse(self.catalog)
-        self._is_prepared = True
+        self.is_prepared = True
 
     def serves(self, client: object) -> bool:
         return client in self._evaluators

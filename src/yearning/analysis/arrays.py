@@ -38,6 +38,16 @@ def codes(labels: Array) -> Array:
     return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
 
 
+def checked_errors(values: Any, name: str, length: int | None = None) -> Array:
+    """An error for each example: right or wrong, or how wrong."""
+    errors = per_example(values, name, length)
+    if not len(errors) or errors.dtype.kind not in "biuf":
+        raise ValueError(f"`{name}` must hold a number for each example: 1 or True for a mistake, or its size.")
+    if len(bad := np.flatnonzero(~(np.isfinite(errors) & (errors >= 0)))):
+        raise ValueError(f"`{name}` is {errors[bad[0]]} at row {bad[0]:,}. Errors are finite and not negative.")
+    return errors.astype(np.float64)
+
+
 def checked_costs(costs: Array, name: str) -> Array:
     if costs.dtype.kind not in "biuf" or not np.isfinite(costs).all() or (costs < 0).any() or not costs.any():
         raise ValueError(f"`{name}` must be finite numbers, none negative and not all zero.")

@@ -32,6 +32,20 @@ class Estimate:
         above = math.hypot(high - self.value, other.value - other_low)
         return Estimate(value, value - below, value + above)
 
+    def __mul__(self, other: "Estimate") -> "Estimate":
+        """The product of two independent estimates that are not negative: `__sub__`'s rule, on their logarithms."""
+        value = self.value * other.value
+        if self.low is None and other.low is None:
+            return Estimate(value)
+        (low, high), (other_low, other_high) = self.bounds, other.bounds
+        if not value:
+            return Estimate(value, 0.0, high * other_high)
+        below = (
+            math.hypot(math.log(self.value / low), math.log(other.value / other_low)) if low * other_low else math.inf
+        )
+        above = math.hypot(math.log(high / self.value), math.log(other_high / other.value))
+        return Estimate(value, value * math.exp(-below), value * math.exp(above))
+
     def __float__(self) -> float:
         return self.value
 

@@ -12,7 +12,9 @@ _TAIL = 0.025
 _NORMAL_QUANTILE = 1.959963984540054
 
 
-def mean_estimate(totals: Array, sizes: Array | None = None, *, groups: Array | None = None, is_rate: bool) -> Estimate:
+def mean_estimate(
+    totals: Array, sizes: Array | None = None, *, groups: Array | None = None, is_rate: bool, among: float = 1
+) -> Estimate:
     """Estimate sum(totals) / sum(sizes), where examples, or whole `groups`, are the independent units.
 
     Each bound imagines one more unit, about as extreme as the data make plausible, and takes a quantile
@@ -24,6 +26,7 @@ def mean_estimate(totals: Array, sizes: Array | None = None, *, groups: Array | 
         sizes: (n,) what each example adds to the denominator: its tokens, its cost. Default: 1.
         groups: (n,) labels of examples that succeed or fail together.
         is_rate: whether the ratio cannot pass 1.
+        among: how many estimates this one was picked from. The intervals of them all hold at once.
     """
     totals = totals.astype(np.float64)
     sizes = np.ones(len(totals)) if sizes is None else sizes.astype(np.float64)
@@ -61,7 +64,8 @@ def mean_estimate(totals: Array, sizes: Array | None = None, *, groups: Array | 
             return float(ceiling * round(quantile))
         return float(ceiling * special.betaincinv(share * strength, (1 - share) * strength, quantile))
 
-    return Estimate(value, min(bound(best, _TAIL), value), max(bound(worst, 1 - _TAIL), value))
+    tail = _TAIL / among
+    return Estimate(value, min(bound(best, tail), value), max(bound(worst, 1 - tail), value))
 
 
 def rate_estimate(rate: float, trials: float) -> Estimate:

@@ -26,8 +26,9 @@ class _NotebookFigure(Figure):
         return buffer.getvalue()
 
 
-def new_axes(height: float, left: float = 0.12) -> Axes:
-    box = (left, 0.55 / height, 0.97 - left, 1 - 1.2 / height)  # fixed margins: a layout engine draws twice
+def new_axes(height: float, left: float = 0.12, bottom: float = 0.55) -> Axes:
+    """With fixed margins, since a layout engine draws twice. `left` is a share of the width; the rest are inches."""
+    box = (left, bottom / height, 0.97 - left, 1 - (bottom + 0.65) / height)
     return _NotebookFigure(figsize=(8, height), dpi=110).add_axes(box)
 
 
@@ -62,10 +63,13 @@ def against(ax: Axes, level: float, name: str, differences: Iterable[Estimate], 
     ax.legend(frameon=False, loc="upper left")
 
 
-def bars(ax: Axes | None, errors: Mapping[str, Estimate], title: str, name: str, *, is_rate: bool) -> Axes:
-    ax = new_axes(1.4 + 0.45 * len(errors), left=0.25) if ax is None else ax
+def bars(
+    ax: Axes | None, errors: Mapping[str, Estimate], title: str, name: str, *, is_rate: bool, left: float = 0.25
+) -> Axes:
+    ax = new_axes(1.4 + 0.45 * len(errors), left=left) if ax is None else ax
     values, lengths = whiskers(errors.values())
-    ax.barh(list(errors), values, xerr=lengths, height=0.6, color=SKY, ecolor=INK, capsize=3)
+    ax.barh(range(len(errors)), values, xerr=lengths, height=0.6, color=SKY, ecolor=INK, capsize=3)
+    ax.set_yticks(range(len(errors)), list(errors), parse_math=False)
     ax.invert_yaxis()
     ax.set_xlim(0, None)
     show_errors(ax.xaxis, name, is_rate=is_rate)

@@ -15,3 +15,10 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON data. Numbers that are not finite become "nan", "inf" or "-inf"."""
         return plain_fields(self)
+
+
+class ArrayResult(Result):
+    """For one that holds arrays, which `==` can't compare as a dataclass would."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.to_dict() == other.to_dict()

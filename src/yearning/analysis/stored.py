@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+import numpy as np
+
 from yearning.analysis.estimate import Estimate
 
 
@@ -17,6 +19,10 @@ def estimate(numbers: Mapping[str, Any]) -> Estimate:
     return Estimate(**{key: float(number) for key, number in numbers.items() if number is not None})
 
 
+def optional_estimate(numbers: Mapping[str, Any] | None) -> Estimate | None:
+    return None if numbers is None else estimate(numbers)
+
+
 def estimates(data: Mapping[str, Any]) -> dict[str, Estimate]:
     return {name: estimate(numbers) for name, numbers in data.items()}
 
@@ -24,6 +30,8 @@ def estimates(data: Mapping[str, Any]) -> dict[str, Estimate]:
 def _plain(value: Any) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return plain_fields(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
+        return value.tolist()
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}

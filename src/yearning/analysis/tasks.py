@@ -37,6 +37,11 @@ class Task:
         return self.name in ("multiclass", "tokens")
 
     @property
+    def has_beliefs(self) -> bool:
+        """Whether each example has one class, and the model gives probabilities for it."""
+        return self.name in ("binary", "multiclass") and self.outputs != "answers"
+
+    @property
     def error_name(self) -> str:
         if self.name == "regression":
             return "mean absolute error" if self.absolute else "mean squared error"

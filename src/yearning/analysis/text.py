@@ -26,6 +26,10 @@ def cells(estimate: Estimate | None, is_rate: bool, sign: str = "") -> list[str]
     return [figure(estimate.value, is_rate=is_rate, sign=sign), interval]
 
 
+def phrase(estimate: Estimate, is_rate: bool, sign: str = "") -> str:
+    return " ".join(cells(estimate, is_rate, sign)).rstrip()
+
+
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Columns of figures are aligned right. An empty column is dropped."""
     columns: list[list[str]] = []

@@ -84,6 +84,10 @@ class Observer(Callback, ABC):
     def _summary(self) -> str | None:
         """For the terminal; None if this stage gave no result."""
 
+    def _farewell(self) -> str:
+        """Lines to print after the name of the run's folder."""
+        return ""
+
     @property
     def _prefix(self) -> str:
         return f"yearning/{self._label}" if self._label else "yearning"
@@ -174,7 +178,7 @@ class Observer(Callback, ABC):
             _end_progress_bar(trainer)
         for observer, summary in summaries.items():
             if observer._verbose and trainer.is_global_zero:
-                where = f"\n\nSaved in {observer._run_dir}" if observer._run_dir else ""
+                where = f"\n\nSaved in {observer._run_dir}{observer._farewell()}" if observer._run_dir else ""
                 with reporting("print its results"):
                     terminal.show(observer._prefix, summary + where)
 

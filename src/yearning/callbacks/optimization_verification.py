@@ -11,7 +11,7 @@ from yearning._runtime import scalars
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.inspection import Inspection
 from yearning._runtime.isolation import on_its_device
-from yearning._runtime.kinds import hook_owners
+from yearning._runtime.kinds import tokenizer_of
 from yearning._runtime.options import Options
 from yearning.analysis.arguments import check_count
 from yearning.analysis.verification.result import Verification
@@ -109,9 +109,8 @@ class OptimizationVerification(Tracker[Verification]):
     def _inspection(self) -> Inspection:
         if self._inspector is None:
             trainer, request = self._runtime.trainer, self._request
-            if request.tokenizer is None:  # it may be made in `setup`, so it is looked for late
-                found = (getattr(owner, "tokenizer", None) for owner in reversed(hook_owners(trainer)))
-                request = replace(request, tokenizer=next((item for item in found if item is not None), None))
+            if request.tokenizer is None:
+                request = replace(request, tokenizer=tokenizer_of(trainer))
             self._inspector = Inspection(trainer, request, *self._sources)
         return self._inspector
 

@@ -36,10 +36,10 @@ def claim_folder(log_dir: Path) -> Path:
     raise AssertionError
 
 
-def free_stem(folder: Path, stem: str) -> str:
-    """`stem`, or `stem-2` and so on if the folder holds a document of that name."""
+def free_stem(folder: Path, stem: str, suffix: str = ".json") -> str:
+    """`stem`, or `stem-2` and so on if the folder holds a file of that name."""
     stems = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-    return next(stem for stem in stems if not (folder / f"{stem}.json").exists())
+    return next(stem for stem in stems if not (folder / f"{stem}{suffix}").exists())
 
 
 def outcomes_path(folder: Path, stem: str, split: str) -> Path:
@@ -56,7 +56,9 @@ def write_document(path: Path, content: Mapping[str, Any], *, indent: int | None
 
 
 def write_text(path: Path, text: str) -> None:
-    _write_atomically(path, lambda partial: partial.write_text(text, encoding="utf-8", errors="backslashreplace"))
+    _write_atomically(
+        path, lambda partial: partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    )
 
 
 def write_outcomes(path: Path, task: Task, outcomes: Outcomes, ids: Array, extra: Mapping[str, Array | None]) -> None:
@@ -88,11 +90,13 @@ def write_outcomes(path: Path, task: Task, outcomes: Outcomes, ids: Array, extra
     _write_atomically(path, lambda partial: parquet.write_table(table, partial))
 
 
-def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+def write_rows(path: Path, rows: list[dict[str, Any]] | dict[str, Array]) -> None:
+    """Given row by row, or column by column."""
     import pyarrow
     from pyarrow import parquet
 
-    table = pyarrow.Table.from_pylist(rows, metadata={"format_version": str(FORMAT_VERSION)})
+    make = pyarrow.Table.from_pylist if isinstance(rows, list) else pyarrow.table
+    table = make(rows, metadata={"format_version": str(FORMAT_VERSION)})
     _write_atomically(path, lambda partial: parquet.write_table(table, partial))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from yearning._runtime.data.batches import digest, row_digests
+from yearning._runtime.data.batches import copied, digest, row_digests
 from yearning._runtime.data.collation import Surveyed, Surveyor
 from yearning._runtime.data.origins import backing_tensors
 from yearning._runtime.data.recipe import Recipe
@@ -43,6 +43,11 @@ class Fetcher:
 
     def surveyed(self, groups: Sequence[Array], *, in_workers: bool = False) -> Iterable[Surveyed]:
         return self._load(groups, Surveyor(self._recipe.collate), in_workers=in_workers)
+
+    def examples(self) -> list[Any]:
+        """Each of them, as the dataset gives it."""
+        singles = list(np.arange(len(self._indices))[:, None])
+        return [copied(batch[0]) for batch in self._load(singles, list, in_workers=False)]
 
     def hashes(self, positions: Array) -> Array:
         step = max(_CHUNK_BYTES // self.row_bytes, 1) if self.row_bytes else self._recipe.batch_size

@@ -128,7 +128,7 @@ class IndexedSplit(Split):
         is_whole = len(self._indices) == self._length and not self._recipe.full_batches
         return self._rows if self._ranks.size == 1 and is_whole and is_in_dataset_order(self.source) else None
 
-    def _select(self, values: Array, option: str) -> Array:
+    def select(self, values: Array, option: str) -> Array:
         if not self.has_index_ids:
             raise ValueError(
                 f"The collate function of {self.name} sorts, mixes or drops examples, so `{option}` can't be "

@@ -62,7 +62,7 @@ class Split(ABC):
         """Whether the source now gives other examples, as under progressive resizing."""
 
     @abstractmethod
-    def _select(self, values: Array, option: str) -> Array:
+    def select(self, values: Array, option: str) -> Array:
         """Pick the evaluated examples out of an array that the user gave for the whole source."""
 
     @abstractmethod
@@ -100,7 +100,7 @@ class Split(ABC):
                 shares = self._ranks.gather(lambda: self._read_column(read, option))
                 values = np.concatenate([part for share in shares for part in share])
             else:
-                values = self._select(per_example(column, option), option)
+                values = self.select(per_example(column, option), option)
             self._columns[id(column)] = column, values
         return self._columns[id(column)][1]
 

@@ -120,7 +120,7 @@ class StreamedSplit(Split):
     def population_hashes(self) -> Array:
         return self._all_hashes
 
-    def _select(self, values: Array, option: str) -> Array:
+    def select(self, values: Array, option: str) -> Array:
         if not self._has_fixed_positions:
             raise ValueError(
                 f"The examples of the {self.name} stream have no fixed positions, so `{option}` can't be "

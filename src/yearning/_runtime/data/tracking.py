@@ -7,16 +7,17 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 Listener = Callable[[Any, Any], None]  # takes a batch's indices, and the batch
+_MOST_AHEAD = 10_000
 
 
 class TrackedLoader(DataLoader[Any]):
     """Stands in for the user's loader, and shares its attributes, so that a change to either reaches both."""
 
-    __slots__ = ("_listener", "_recorder", "untracked")
+    __slots__ = ("_recorder", "listeners", "untracked")
 
-    def __init__(self, loader: DataLoader[Any], listener: Listener) -> None:
+    def __init__(self, loader: DataLoader[Any], listeners: list[Listener]) -> None:
         self.__dict__ = vars(loader)
-        self.untracked, self._listener, self._recorder = loader, listener, _Recorder()
+        self.untracked, self.listeners, self._recorder = loader, listeners, _Recorder()
         vars(self)["_iterator"] = None  # persistent workers that are running already have no recorder
 
     def __len__(self) -> int:
@@ -47,7 +48,8 @@ class TrackedLoader(DataLoader[Any]):
 
     def _announced(self, pairs: Iterator[tuple[Any, Any]]) -> Iterator[Any]:
         for indices, batch in pairs:
-            self._listener(indices, batch)
+            for listener in self.listeners:
+                listener(indices, batch)
             yield batch
 
 
@@ -56,7 +58,7 @@ class _Recorder:
 
     def __init__(self) -> None:
         self.batch_sampler: Any = ()
-        self.drawn: deque[Any] = deque()
+        self.drawn: deque[Any] = deque(maxlen=_MOST_AHEAD)  # persistent workers go on recording after the fit
 
     def __len__(self) -> int:
         return len(self.batch_sampler)
@@ -71,12 +73,19 @@ class _Recorder:
             yield indices
 
 
+def tracked(loader: DataLoader[Any], listener: Listener) -> TrackedLoader:
+    return TrackedLoader(
+        untracked(loader), [*(loader.listeners if isinstance(loader, TrackedLoader) else ()), listener]
+    )
+
+
 def untracked(loader: Any) -> Any:
     return loader.untracked if isinstance(loader, TrackedLoader) else loader
 
 
 def bar_to_tracking(loader: Any) -> str | None:
     """Why the batches of a loader can't be matched to what its sampler drew, if they can't."""
+    loader = untracked(loader)
     if not isinstance(loader, DataLoader):
         return f"the training data is a {type(loader).__name__}, not a DataLoader"
     if isinstance(loader.dataset, IterableDataset) or not isinstance(loader.dataset, Sized):

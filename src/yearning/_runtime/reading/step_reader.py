@@ -36,8 +36,8 @@ class StepReader(Reader):
             raise UnreadableError(f"its loss is that of a {self.task.name} task, but `task` is {task!r}")
         self._is_time_major = self._find_layout(probe, found.call)
         # A hook in a compiled model is ignored or recompiles it; one in a transformer layer changes it.
-        is_untouchable = trace.is_compiled or _is_in_transformer_layer(probe, self._sites[0].trigger)
-        self.can_watch_validation = self._name == "validation_step" and not is_untouchable
+        self.can_be_tapped = not (trace.is_compiled or _is_in_transformer_layer(probe, self._sites[0].trigger))
+        self.can_watch_validation = self._name == "validation_step" and self.can_be_tapped
 
     def tap(self) -> Tap:
         return Tap(self._sites[0])

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, default_collate
 from yearning._runtime.data.batches import leaves
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.loaders import Loaders
-from yearning._runtime.data.tracking import TrackedLoader, bar_to_tracking
+from yearning._runtime.data.tracking import bar_to_tracking, tracked
 from yearning._runtime.intervention import Intervention
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import callbacks_of
@@ -132,7 +132,7 @@ class Weigher(Intervention):
         loader = process(loader)
         if trainer.validating or trainer.sanity_checking or bar_to_tracking(loader):
             return loader
-        return TrackedLoader(loader, self._live.note)
+        return tracked(loader, self._live.note)
 
     def _moved(self, trainer: Trainer, move: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """A hook may draw from the loader too, so a step finds its indices by the very batch that it gets."""

@@ -1,0 +1,92 @@
+"""Taking a person's work from one run's sheet into the next."""
+
+import zlib
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from yearning.analysis.arrays import Array, codes
+from yearning.analysis.review.origin import SUSPECTS, Origin
+from yearning.analysis.review.reading import SheetError
+from yearning.analysis.review.sheet import FIXED, NEW, SET_ASIDE, STILL_WRONG, Row, Sheet, column_key
+
+_TELLING_LABELS = 20_000
+
+
+def checked_origin(sheet: Sheet, split: str) -> Origin | None:
+    """None for the sheet of a model that made no mistakes."""
+    if sheet.origin is None and sheet.rows:
+        raise SheetError(
+            f"{sheet.name} has no `origin` column, so its ids can't be matched to examples. Give a sheet that "
+            "`ErrorAnalysis` or its gallery wrote, with that column kept."
+        )
+    if sheet.origin and sheet.origin.split == SUSPECTS:
+        raise SheetError(
+            f"{sheet.name} lists suspect training labels. It goes to `apply_corrections`, not to `sheet=`."
+        )
+    if sheet.origin and sheet.origin.split != split:
+        raise SheetError(f"{sheet.name} is for `split={sheet.origin.split!r}`, but `split` is {split!r}.")
+    return sheet.origin
+
+
+def check_ids(sheet: Sheet, ids: Array) -> None:
+    """What can be told without the labels."""
+    if sheet.origin and sheet.origin.examples != len(ids):
+        raise SheetError(
+            f"{sheet.name} is from another dataset: its `origin` column says {sheet.origin.examples:,} examples, but "
+            f"{sheet.origin.split} has {len(ids):,}. Give this dataset's sheet, or leave `sheet=` out to start one."
+        )
+    is_known = np.isin([row.id for row in sheet.rows], ids)
+    if not is_known.all():
+        row = sheet.rows[is_known.argmin()]
+        raise SheetError(f"{sheet.name}, row {row.number}: there is no example with `id` {row.id}.")
+
+
+def check_labels(
+    sheet: Sheet, label_of: Callable[[int], Iterable[str]], labels: Array, *, is_vouched_for: bool
+) -> None:
+    """For a split whose content has changed, as it does with new preprocessing. `labels`: in the order of the ids."""
+    if row := sheet.row_with_another_label(label_of):
+        raise SheetError(
+            f"{sheet.name} is from another dataset: row {row.number} has the label {row.facts['label']!r}, but example "
+            f"{row.id} has {next(iter(label_of(int(row.id))))!r}. Give this dataset's sheet, with the same "
+            "`class_names=` and a seeded split; or leave `sheet=` out to start one."
+        )
+    if not (is_vouched_for or (any(row.facts.get("label") for row in sheet.rows) and _tell_examples_apart(labels))):
+        raise SheetError(
+            f"The examples have changed since {sheet.name} was written. The `label` column still fits, but labels in "
+            "so regular an order would fit other examples too. If only the preprocessing or some labels have changed, "
+            "give `same_examples=True`; otherwise leave `sheet=` out."
+        )
+
+
+def carried(rows: Sequence[Row], earlier: Sheet | None, now_right: Container[int | str]) -> tuple[Row, ...]:
+    """This run's mistakes with the work done on them, and then every other row that holds work."""
+    if earlier is None:
+        return tuple(rows)
+    old = {row.id: row for row in earlier.rows}
+    merged = []
+    for row in rows:
+        before = old.pop(row.id, None)
+        facts = {**row.facts, "status": STILL_WRONG if before else NEW}
+        merged.append(replace(before or row, facts=facts))
+    for row in (row for row in old.values() if row.is_reviewed):
+        merged.append(replace(row, facts={**row.facts, "status": FIXED if row.id in now_right else SET_ASIDE}))
+    return tuple(merged)
+
+
+def joined_tags(*lists: Iterable[str]) -> tuple[str, ...]:
+    """Each in its first spelling."""
+    tags: dict[str, str] = {}
+    for tag in (tag for tags in lists for tag in tags):
+        tags.setdefault(column_key(tag), tag)
+    return tuple(tags.values())
+
+
+def _tell_examples_apart(labels: Array) -> bool:
+    """Sorted or periodic labels compress far better than the same labels shuffled."""
+    numbers = codes(labels[:_TELLING_LABELS]).astype(np.uint16)
+    orders = (numbers, np.random.default_rng(0).permutation(numbers), np.sort(numbers))
+    given, shuffled, in_order = (len(zlib.compress(order.tobytes())) for order in orders)
+    return given > 0.8 * shuffled and (given > 1.5 * in_order or numbers.max() > len(numbers) / 2)

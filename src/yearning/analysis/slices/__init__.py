@@ -1,0 +1,1 @@
+"""The kinds of example on which a model does worst."""
