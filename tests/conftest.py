@@ -12,3 +12,11 @@ for namespace in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning"):
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.browser import start
+
+    with start() as driver:
+        yield driver

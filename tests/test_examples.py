@@ -19,6 +19,9 @@ from yearning.analysis import splitting
 from yearning.analysis.curves import forecast
 from yearning.analysis.decomposition import function
 from yearning.analysis.importance import function as importance
+from yearning.analysis.labels import function as labels
+from yearning.analysis.review import tally
+from yearning.analysis.slices import function as slices
 from yearning.analysis.verification import objective
 from yearning.noise import background
 from yearning.search import stepwise
@@ -99,13 +102,34 @@ def test_the_planted_faults_of_two_learners_and_of_a_controller_are_found():
     assert "The reward is at fault" in run("-m", "examples.hovering")
 
 
+def messages():
+    """A stand-in, in which one message in twenty has the other class's words."""
+    generator, words = np.random.default_rng(0), {"ham": "see you home later love", "spam": "win free prizes call now"}
+    lines = ["label\ttext"]
+    for number in range(600):
+        label = "spam" if number % 5 == 0 else "ham"
+        like = label if generator.random() > 0.05 else generator.choice(list(words))
+        lines.append(f"{label}\t{' '.join(generator.choice(words[like].split(), 7))} {number}")
+    Path("sms.tsv").write_text("\n".join(lines))
+    return "sms.tsv"
+
+
+def test_the_spam_script_and_config_show_the_same_mistakes_on_a_stand_in():
+    assert "Tag the mistakes" in run("-m", "examples.spam", messages())
+    run("-m", "yearning", "fit", "--config", ROOT / "configs/spam.yaml", "--data.path=sms.tsv")
+    script, config = (path.read_text() for path in Path.cwd().rglob("mistakes.csv"))
+    assert script == config
+    assert script.count("\n") > 2
+
+
 def test_help_and_import_need_no_torch():
     assert "fit" in run("-m", "yearning", "--help")
     assert run("-c", "import sys, yearning.cli; print('torch' in sys.modules)").strip() == "False"
 
 
 @pytest.mark.parametrize(
-    "module", [splitting, function, forecast, explicit, importance, background, objective, stepwise]
+    "module",
+    [splitting, function, forecast, explicit, importance, background, objective, stepwise, labels, slices, tally],
 )
 def test_docstring_examples(module):
     results = doctest.testmod(module)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from yearning import noise, search
+    from yearning._runtime.reviewing.corrections import apply_corrections
     from yearning._runtime.weighting.explicit import weighted_mean
     from yearning.analysis.curves.forecast import forecast
     from yearning.analysis.curves.result import Curve
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from yearning.analysis.estimate import Estimate
     from yearning.analysis.importance.function import importance_weights
     from yearning.analysis.labels.function import find_label_errors
-    from yearning.analysis.review.corrections import apply_corrections
     from yearning.analysis.review.tally import tally
     from yearning.analysis.slices.function import find_slices
     from yearning.analysis.splitting import hold_out
@@ -68,7 +68,7 @@ _HOMES = {
     "LossWeighting": "callbacks.loss_weighting",
     "NoiseAugmentation": "callbacks.noise_augmentation",
     "OptimizationVerification": "callbacks.optimization_verification",
-    "apply_corrections": "analysis.review.corrections",
+    "apply_corrections": "_runtime.reviewing.corrections",
     "beam_search": "search.stepwise",
     "decompose": "analysis.decomposition.function",
     "find_label_errors": "analysis.labels.function",

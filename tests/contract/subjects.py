@@ -18,6 +18,8 @@ class Subject:
     monitor: str | None = None  # a scalar that it logs as the fit goes, of which less is better
     monitored: str | None = None  # which of the figures that is
     refuses: tuple[str, ...] = ()  # the scenarios that it turns down before training
+    rows: int = 0  # that the module evaluates in an epoch of a follower's fit
+    evaluating_train_dev: Callable | None = None  # like `make`, if that does not
 
 
 def largest_point(callback):
@@ -51,6 +53,17 @@ SUBJECTS = {
         truth=true_errors,
         monitor="yearning/dev/error",
         monitored="dev",
+        # Each split once; and the first batches of train and train-dev again, to check that joining is harmless.
+        rows=len(TRAIN) + len(TRAIN_DEV) + len(DEV) + 2 * 16,
+    ),
+    "ErrorAnalysis": Subject(
+        make=yn.ErrorAnalysis,
+        figures=lambda callback: {"dev": callback.result.error.value},
+        truth=lambda module, forward=None: true_errors(module, forward, dev=DEV),
+        monitor="yearning/eyeball/error",
+        monitored="dev",
+        rows=len(DEV),
+        evaluating_train_dev=lambda: yn.ErrorAnalysis(dev=TRAIN_DEV),
     ),
     "LearningCurve": Subject(
         make=lambda: yn.LearningCurve(sizes=[0.25, 0.5], workers=1, metrics=MulticlassAUROC(3)),

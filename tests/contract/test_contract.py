@@ -164,7 +164,7 @@ def test_a_model_that_diverges_is_reported_and_left_to_train(subject):
     assert callback.result.verdict == "diverged"
     if subject.monitor:
         assert [result.verdict == "diverged" for result in callback.history] == [False, True, True]
-        assert callback.result.causes == ()
+        assert getattr(callback.result, "causes", ()) == ()
     for path in callback.run_dir.glob("*.json"):
         json.loads(path.read_text(), parse_constant=pytest.fail)
 

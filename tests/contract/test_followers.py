@@ -6,7 +6,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from tests.contract.scenarios import SCHEDULES, Scenario
 from tests.contract.subjects import every_follower
-from tests.support import DEV, TEST, TRAIN, TRAIN_DEV, Classifier, loader
+from tests.support import TEST, TRAIN_DEV, Classifier, loader
 
 pytestmark = [every_follower, pytest.mark.filterwarnings("ignore:.*(no `validation_step`|nested tensors)")]
 
@@ -53,15 +53,15 @@ def test_two_instances_share_each_pass_and_keep_their_own_state(subject):
             return module
 
         module, _ = Scenario(counting).fit(*callbacks, num_sanity_val_steps=0, **options)
+        counted = sum(rows)
         assert all(subject.figures(callback) == pytest.approx(subject.truth(module)) for callback in callbacks)
-        return sum(rows) - len(callbacks) * (len(TRAIN) + len(TRAIN_DEV) + len(DEV))
+        return counted
 
     def rows_an_epoch(count):
         one, two = (rows_evaluated(*(subject.make() for _ in range(count)), max_epochs=epochs) for epochs in (1, 2))
         return two - one
 
-    # Each split once, and the first batch of train and of train-dev again to check that joining batches is harmless.
-    assert rows_an_epoch(2) == rows_an_epoch(1) == len(TRAIN) + len(TRAIN_DEV) + len(DEV) + 2 * 16
+    assert rows_an_epoch(2) == rows_an_epoch(1) == subject.rows
 
     module, _ = Scenario().fit(subject.make(), second := subject.make())
     module.trainer.save_checkpoint("both.ckpt")
@@ -79,8 +79,9 @@ class FailsOnExtraPasses(Classifier):
 @pytest.mark.parametrize("bad_epochs", [(0,), (2,)])
 def test_a_late_failure_costs_one_evaluation_and_no_training(subject, bad_epochs):
     scenario = Scenario(type("Failing", (FailsOnExtraPasses,), {"bad_epochs": bad_epochs}))
+    make = subject.evaluating_train_dev or subject.make
     with pytest.warns(UserWarning, match="yearning skipped an evaluation.*out of memory"):
-        _, observed = scenario.fit(callback := subject.make(), EarlyStopping(subject.monitor))
+        _, observed = scenario.fit(callback := make(), EarlyStopping(subject.monitor))
     assert observed == scenario.fit()[1]
     assert len(callback.history) == 2
     assert ("A later evaluation failed" in str(callback.result)) == (bad_epochs == (2,))

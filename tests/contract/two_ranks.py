@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import lightning as L
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
@@ -31,10 +32,12 @@ from tests.support import (
     errors_of,
     loader,
     outputs,
+    planted,
     trainer,
     true_errors,
 )
 from tests.weighting import cases as weighting
+from yearning.analysis.review.reading import read_sheet
 
 warnings.filterwarnings("error", "yearning")
 torch.set_num_threads(1)
@@ -198,6 +201,17 @@ def noise_differs_by_rank_and_repeats(ddp):
         assert error.low < sum(by_hand) / 30 < error.high
 
 
+def mistakes_slices_and_labels_come_from_every_rank(ddp):
+    dev, first_half = planted(64, 0, error=10 / 64), np.arange(64) < 32
+    for source in (dev, Stream(dev)):
+        callback = yn.ErrorAnalysis(slices={"a": first_half, "b": ~first_half})
+        trainer(callback, **ddp).fit(Echo(), loader(planted(96, 1, error=5 / 96), shuffle=True), loader(source))
+        assert [item.error.value for item in callback.result.slices.named.values()] == [10 / 32, 0]
+        assert set(np.flatnonzero(callback.result.train_label_errors.scores > 0.5)) == set(range(5))
+        if callback.sheet:
+            assert {row.id for row in read_sheet(callback.sheet).rows} == set(range(10))
+
+
 def results_reach_the_parent(ddp):
     callbacks = yn.LossWeighting(sources=1), yn.NoiseAugmentation(yn.noise.Gaussian(0.1), unseen=yn.noise.Gaussian(3))
     trainer(*callbacks, **ddp).fit(Classifier(), Data())
@@ -217,8 +231,9 @@ def results_reach_the_parent(ddp):
         assert subject.figures(callback) == pytest.approx(subject.truth(best))
         assert callback.run_dir == folder
         if subject.monitor:
-            assert callback.result.test.value == pytest.approx(error_rate(best, TEST))
             assert len(callback.history) == 2
+        if isinstance(callback, yn.ErrorDecomposition):
+            assert callback.result.test.value == pytest.approx(error_rate(best, TEST))
 
 
 if __name__ == "__main__":
@@ -233,6 +248,7 @@ if __name__ == "__main__":
             weights_are_as_by_hand,
             noise_differs_by_rank_and_repeats,
             curves_train_on_all_the_ranks,
+            mistakes_slices_and_labels_come_from_every_rank,
         ):
             check(options)
         torch.distributed.barrier()

@@ -37,6 +37,11 @@ class Task:
         return self.name in ("multiclass", "tokens")
 
     @property
+    def class_count(self) -> int:
+        """0 if it is unknown."""
+        return 2 if self.name == "binary" else self.classes or 0
+
+    @property
     def has_beliefs(self) -> bool:
         """Whether each example has one class, and the model gives probabilities for it."""
         return self.name in ("binary", "multiclass") and self.outputs != "answers"

@@ -11,12 +11,12 @@ from yearning._runtime.data import place
 from yearning._runtime.data.split import Split
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import tokenizer_of
-from yearning._runtime.reviewing.examples import Inputs, examples_at
+from yearning._runtime.reviewing.examples import Inputs, check_of, examples_at
 from yearning._runtime.runtime import Runtime
 from yearning.analysis.arguments import check_count
 from yearning.analysis.review.naming import Names
 from yearning.analysis.tasks import Task
-from yearning.report.gallery.exhibits import Curator, Exhibit
+from yearning.report.gallery.exhibits import Curator, Exhibit, as_line
 
 _MOST_TAGS = 256  # a model with more classes for each token predicts the tokenizer's own
 
@@ -54,9 +54,17 @@ class Display:
             curator = Curator(render, self.sample_rate, self.inputs.names, self._decoder(runtime))
             return curator.exhibits(examples, is_strict=is_strict)
 
+    def with_facts(self, runtime: Runtime, examples: list[Any]) -> tuple[list[list[Exhibit]], list[dict[str, str]]]:
+        """Each example for the page, and for the sheet."""
+        checks = list(map(check_of, examples))  # before `render`, which may change them
+        exhibits = self.exhibits(runtime, examples)
+        return exhibits, [
+            {"input": as_line(shown), "check": check} for shown, check in zip(exhibits, checks, strict=True)
+        ]
+
     def rehearse(self, runtime: Runtime, split: Split, task: Task) -> None:
         """Raise now for what would spoil the gallery after the fit."""
-        classes = 2 if task.name == "binary" else task.classes
+        classes = task.class_count
         if self.class_names is not None and classes and len(self.class_names) != classes:
             raise ValueError(f"`class_names` has {len(self.class_names)} names, but the model has {classes} classes.")
         runtime.ranks.gather(lambda: self.inputs.check(split))

@@ -99,7 +99,11 @@ class Observer(Callback, ABC):
     def _staged(self, folder: Path, stem: str) -> str:
         """`_labelled`, and after validating or testing, one that no earlier result has."""
         stage = self._runtime.stage
-        return self._labelled(stem) if stage == "fit" else files.free_stem(folder, f"{self._labelled(stem)}.{stage}")
+        return (
+            self._labelled(stem)
+            if stage == "fit"
+            else files.free_stem(folder, f"{self._labelled(stem)}.{stage}", ".json")
+        )
 
     def _board(self) -> Board:
         trainer = self._runtime.trainer

@@ -24,7 +24,7 @@ from yearning._runtime.tally import Evaluation
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.labels.dynamics import Dynamics
 from yearning.analysis.metrics import Metrics, named_metrics
-from yearning.analysis.review.origin import Origin
+from yearning.analysis.review.origin import SUSPECTS, Origin
 from yearning.analysis.review.result import Review
 from yearning.analysis.review.sheet import Sheet, checked_tags
 from yearning.analysis.review.tally import tally_of
@@ -33,7 +33,6 @@ from yearning.callbacks._display import Display
 from yearning.callbacks._tracker import Tracker
 from yearning.report import review as views
 from yearning.report.failures import reporting
-from yearning.report.gallery.exhibits import as_line
 from yearning.report.gallery.page import Gallery
 from yearning.report.tensorboard import Board, Charts
 
@@ -118,6 +117,7 @@ class ErrorAnalysis(Tracker[Review]):
         self._reviewer: Reviewer | None = None  # of the latest evaluation of this stage
         self._unwritten: dict[str, Gallery] = {}
         self._pages: dict[str, str] = {}
+        self._has_fitted = False
 
     @property
     def gallery(self) -> Path | None:
@@ -145,7 +145,7 @@ class ErrorAnalysis(Tracker[Review]):
             plan.yardstick.costs_of(plan.split, split)
             self._slicing.columns(split)
             if not catalog.is_trial_run:
-                self._continuity.check_ids(split)
+                self._continuity.check_examples(split, catalog.ranks)
         self._split = split
         return {plan.split: split, **self._train_labels.splits(catalog)}
 
@@ -181,6 +181,8 @@ class ErrorAnalysis(Tracker[Review]):
         self._train_labels.after_a_step(self._runtime.catalog, self._runtime.options[self])
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._reviewer is None:  # a resumed fit may end without the hooks that end an epoch
+            self._runtime.conclude()
         self._train_labels.close()
         self._finish()
 
@@ -232,8 +234,10 @@ class ErrorAnalysis(Tracker[Review]):
         if suspects and len(suspects.indices) and runtime.stage == "fit":
             with reporting("show the suspect labels"):
                 examples = labels.examples(runtime.catalog, suspects.indices[: self._plan.mistakes])
-                exhibits, dataset = self._display.exhibits(runtime, examples), len(labels.dynamics or ())
-                self._unwritten[_SUSPECTS] = views.of_suspects(suspects, dataset, exhibits, reviewer.names)
+                origin = Origin(SUSPECTS, suspects.examples, len(labels.dynamics or ()), "none")
+                origin = replace(origin, classes=reviewer.evaluation.task.class_count)
+                shown = self._display.with_facts(runtime, examples)
+                self._unwritten[_SUSPECTS] = views.of_suspects(suspects, origin, *shown, reviewer.names)
 
     def _show_mistakes(self, reviewer: Reviewer, result: Review) -> Sheet:
         runtime, continuity, split = self._runtime, self._continuity, reviewer.evaluation.split
@@ -241,9 +245,15 @@ class ErrorAnalysis(Tracker[Review]):
             with reporting("read the sheet again, so it goes by what that held at the start"):
                 continuity.read_again(split)
         earlier = None if runtime.catalog.is_trial_run else continuity.sheet
-        exhibits = self._display.exhibits(runtime, examples_at(split, reviewer.shown, runtime.ranks))
-        sheet = runtime.ranks.from_first(lambda: reviewer.sheet(result, map(as_line, exhibits), earlier, self._tags))
-        self._unwritten[_MISTAKES] = views.of_mistakes(result, sheet, exhibits, reviewer.names)
+        examples = examples_at(split, reviewer.shown, runtime.ranks)
+
+        def show() -> Sheet:
+            exhibits, facts = self._display.with_facts(runtime, examples)
+            sheet = reviewer.sheet(result, facts, earlier, self._tags)
+            self._unwritten[_MISTAKES] = views.of_mistakes(result, sheet, exhibits, reviewer.names)
+            return sheet
+
+        sheet = runtime.ranks.from_first(show)
         continuity.written = sheet.origin
         return sheet
 
@@ -258,6 +268,8 @@ class ErrorAnalysis(Tracker[Review]):
         self._split = self._reviewer = None
         if self._runtime.stage == "fit":
             trainer, self._pages = self._runtime.trainer, {}
+            if not self._has_fitted:  # a baseline from before training would leave next to no mistakes in the part
+                self._continuity.written, self._has_fitted = None, True
             wanting = (
                 item for item in callbacks_of(trainer) if isinstance(item, ErrorAnalysis) and item._train_labels.method
             )

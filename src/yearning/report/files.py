@@ -36,10 +36,10 @@ def claim_folder(log_dir: Path) -> Path:
     raise AssertionError
 
 
-def free_stem(folder: Path, stem: str, suffix: str = ".json") -> str:
+def free_stem(folder: Path, stem: str, *suffixes: str) -> str:
     """`stem`, or `stem-2` and so on if the folder holds a file of that name."""
     stems = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-    return next(stem for stem in stems if not (folder / f"{stem}{suffix}").exists())
+    return next(stem for stem in stems if not any((folder / f"{stem}{suffix}").exists() for suffix in suffixes))
 
 
 def outcomes_path(folder: Path, stem: str, split: str) -> Path:

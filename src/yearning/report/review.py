@@ -11,12 +11,12 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.labels.result import LabelErrors
 from yearning.analysis.measures import Measurements
 from yearning.analysis.review.naming import Names
-from yearning.analysis.review.origin import SUSPECTS, Origin
+from yearning.analysis.review.origin import Origin
 from yearning.analysis.review.result import Review
 from yearning.analysis.review.sheet import FIXED, MISLABELED, Row, Sheet
 from yearning.analysis.text import phrase
 from yearning.report import files
-from yearning.report.gallery.exhibits import Exhibit, as_line
+from yearning.report.gallery.exhibits import Exhibit
 from yearning.report.gallery.page import Gallery
 from yearning.report.tensorboard import Board, Charts, lines
 
@@ -74,22 +74,26 @@ def of_mistakes(result: Review, sheet: Sheet, exhibits: Exhibits, names: Names) 
     about = f"From {where}, in random order. {error} Give each mistake a tag for every cause that you see."
     if not exhibits:
         about = f"The model makes no mistake on {where}. {error} To learn more, collect harder examples."
+    if exhibits and sheet.origin and sheet.origin.covers < 0.995:
+        about += f" These carry {sheet.origin.covers:.0%} of the error, so no tag's share can be more."
     if fixed := sum(row.facts.get("status") == FIXED for row in sheet.rows):
         about += f" Of the mistakes that were looked at before, the model now gets {fixed:,} right."
     title = f"{len(exhibits):,} mistake{'s' * (len(exhibits) != 1)}" if exhibits else "No mistakes"
     return Gallery(f"{title} on {result.split}", about, sheet, exhibits, names.classes)
 
 
-def of_suspects(suspects: LabelErrors, dataset: int, exhibits: Exhibits, names: Names) -> Gallery:
+def of_suspects(
+    suspects: LabelErrors, origin: Origin, exhibits: Exhibits, inputs: Sequence[dict[str, str]], names: Names
+) -> Gallery:
     rows = tuple(
-        Row(int(index), {"input": as_line(shown), "label": names.one(label), "prediction": names.one(suggestion)})
-        for index, label, suggestion, shown in zip(
-            suspects.indices, suspects.labels, suspects.suggestions, exhibits, strict=False
+        Row(int(index), {**known, "label": names.one(label), "prediction": names.one(suggestion)})
+        for index, label, suggestion, known in zip(
+            suspects.indices, suspects.labels, suspects.suggestions, inputs, strict=False
         )
     )
     about = (
         f"{suspects.headline('training labels')} The most suspect come first. A hard example looks the same as a wrong "
         "label, so check each. Write the right label, save the sheet, and give it to yearning.apply_corrections."
     )
-    sheet = Sheet(rows, (MISLABELED,), Origin(SUSPECTS, suspects.examples, dataset, "none"))
+    sheet = Sheet(rows, (MISLABELED,), origin)
     return Gallery("Suspect training labels", about, sheet, exhibits, names.classes)

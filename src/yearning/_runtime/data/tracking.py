@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-Listener = Callable[[Any, Any], None]  # takes a batch's indices, and the batch
+Announce = Callable[[Any, Any], None]  # takes a batch's indices, and the batch
 _MOST_AHEAD = 10_000
 
 
@@ -15,7 +15,7 @@ class TrackedLoader(DataLoader[Any]):
 
     __slots__ = ("_recorder", "listeners", "untracked")
 
-    def __init__(self, loader: DataLoader[Any], listeners: list[Listener]) -> None:
+    def __init__(self, loader: DataLoader[Any], listeners: list[Announce]) -> None:
         self.__dict__ = vars(loader)
         self.untracked, self.listeners, self._recorder = loader, listeners, _Recorder()
         vars(self)["_iterator"] = None  # persistent workers that are running already have no recorder
@@ -73,7 +73,7 @@ class _Recorder:
             yield indices
 
 
-def tracked(loader: DataLoader[Any], listener: Listener) -> TrackedLoader:
+def tracked(loader: DataLoader[Any], listener: Announce) -> TrackedLoader:
     return TrackedLoader(
         untracked(loader), [*(loader.listeners if isinstance(loader, TrackedLoader) else ()), listener]
     )

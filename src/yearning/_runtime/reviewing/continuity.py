@@ -1,9 +1,12 @@
 """What ties a run to the ones before it: the sheet that was given, and the eyeball part that it freezes."""
 
 import os
+from functools import partial
 
 from yearning._runtime.data.split import Split
-from yearning._runtime.reviewing.reviewer import Plan, Reviewer, mark_of
+from yearning._runtime.ranks import Ranks
+from yearning._runtime.reviewing.examples import checks_by_index
+from yearning._runtime.reviewing.reviewer import Plan, Reviewer, data_of
 from yearning.analysis.review import carrying
 from yearning.analysis.review.origin import Origin
 from yearning.analysis.review.reading import read_sheet
@@ -17,24 +20,27 @@ class Continuity:
         self._given = carrying.checked_origin(self.sheet, plan.split) if self.sheet else None
         self._draw = plan.settled(self._given)[1]
         self._path, self._is_vouched_for = path, is_vouched_for
-        self._fits: str | None = None  # the mark of the split whose labels are known to fit the sheet
+        self._fits: str | None = None  # the data that is known to fit the sheet
 
     def frozen(self, split: Split) -> Origin | None:
         is_settled = self._given is not None and self._given.draw == self._draw
-        return self.written if self.written and self.written.data == mark_of(split) and not is_settled else self._given
+        return self.written if self.written and self.written.data == data_of(split) and not is_settled else self._given
 
-    def check_ids(self, split: Split) -> None:
-        if self.sheet:
-            carrying.check_ids(self.sheet, split.ids)
+    def check_examples(self, split: Split, ranks: Ranks) -> None:
+        if sheet := self.sheet:
+            carrying.check_ids(sheet, split.ids)
+            is_askable = split.has_index_ids and self.is_in_doubt(split)
+            if is_askable and ranks.from_first(lambda: sheet.has_the_inputs(partial(checks_by_index, split.source))):
+                self._fits = data_of(split)
 
     def is_in_doubt(self, split: Split) -> bool:
         """Whether only the labels can tell if the sheet is of these examples."""
-        return self._given is not None and mark_of(split) not in (self._given.data, self._fits)
+        return self._given is not None and data_of(split) not in (self._given.data, self._fits)
 
     def check_labels(self, reviewer: Reviewer) -> None:
         if self.sheet and self.is_in_doubt(split := reviewer.evaluation.split):
             reviewer.check_labels(self.sheet, is_vouched_for=self._is_vouched_for)
-            self._fits = mark_of(split)
+            self._fits = data_of(split)
 
     def read_again(self, split: Split) -> None:
         """A person may have gone on tagging while the model trained."""

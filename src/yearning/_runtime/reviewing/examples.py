@@ -1,5 +1,6 @@
 """Single examples to show, and simple features of the inputs to slice by."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,6 +23,17 @@ _JOINED_BYTES = 2**22
 
 def dataset_of(source: Any) -> Any:
     return source.dataset if isinstance(source, DataLoader) else source
+
+
+def check_of(example: Any) -> str:
+    """A hash of all but its single numbers, so that a corrected label leaves it as it is."""
+    flat = batches.leaves(example)
+    parts = [leaf for leaf in flat if isinstance(leaf, str | bytes) or math.prod(batches.shape(leaf)) > 1]
+    return f"h{batches.digest([{'': part} for part in parts]) % 2**32:08x}" if parts else ""
+
+
+def checks_by_index(source: Any, ids: list[int]) -> list[str]:
+    return list(map(check_of, examples_by_index(source, np.array(ids))))
 
 
 def examples_by_index(source: Any, ids: Array) -> list[Any]:
@@ -107,7 +119,7 @@ def _features(batch: Any, rows: int, kind: Inputs) -> dict[str, Array]:
         return {}
     if names is not None and len(names) == flat.shape[1]:
         return dict(zip(names[:_MOST_COLUMNS], flat.T, strict=False))
-    if is_audio or (values.ndim == 2 and values.dtype.kind != "f"):
+    if is_audio or (values.ndim == 2 and values.dtype.kind != "f"):  # token ids, unless the columns have names
         given = place.usual_lengths(batch)
         lengths = np.count_nonzero(flat, axis=1) if given is None else to_numpy(given).reshape(rows, -1).sum(1)
         power = np.square(flat, dtype=np.float32).sum(1) / np.maximum(lengths, 1)

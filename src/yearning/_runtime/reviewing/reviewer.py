@@ -1,5 +1,6 @@
 """One split under review: its eyeball part, the sheet that freezes it, and the rows of the next sheet."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ from yearning._runtime.data.split import Split
 from yearning._runtime.options import Yardstick
 from yearning._runtime.tally import Evaluation
 from yearning.analysis.arguments import check_count
-from yearning.analysis.arrays import Array
+from yearning.analysis.arrays import Array, codes
 from yearning.analysis.estimate import check_level
 from yearning.analysis.labels.function import Beliefs, suspects
 from yearning.analysis.measures import TaskError
@@ -116,7 +117,10 @@ class Reviewer:
             review = replace(
                 review, label_errors=suspects(Beliefs.of_outcomes(outcomes, task), is_held_out=True, ids=ids)
             )
+        is_frozen = self._first_gap is not None and review.blackbox is not None
+        is_spent = is_frozen and review.mistakes["eyeball"] < min(self._plan.mistakes / 3, review.mistakes["blackbox"])
         notes = {
+            f"The eyeball part has few mistakes left. For more, give the sheet and `draw={self._draw + 1}`.": is_spent,
             f"The examples are randomly augmented, so the gallery may not show what the model saw. Give clean ones as "
             f"`{self._plan.split}=`.": split.is_random,
             f"The sheet holds the first {MOST_ROWS:,} of the eyeball part's mistakes.": review.mistakes["eyeball"]
@@ -146,22 +150,31 @@ class Reviewer:
         def spellings(example: int) -> list[str]:
             return [self._answer(outcomes.label, position_of(example), names) for names in (self.names, Names())]
 
-        labels = outcomes.label
+        labels, ids = outcomes.label, [int(row.id) for row in sheet.rows]
         if len(labels) == len(split):
+            kinds = codes(labels)
+            shares = np.bincount(kinds)[kinds[list(map(position_of, ids))]] / len(labels)
             labels = labels[np.argsort(split.ids)]
-        carrying.check_labels(sheet, spellings, labels, is_vouched_for=is_vouched_for)
+        else:  # several values each, which the sheet's own rows must stand in for
+            texts = Counter(row.facts.get("label") for row in sheet.rows)
+            shares = np.array([texts[row.facts.get("label")] / len(ids) for row in sheet.rows])
+        carrying.check_labels(
+            sheet, spellings, labels, dict(zip(ids, shares, strict=True)), is_vouched_for=is_vouched_for
+        )
 
-    def sheet(self, review: Review, inputs: Iterable[str], earlier: Sheet | None, tags: tuple[str, ...]) -> Sheet:
-        """`inputs`: a text for each of `shown`."""
+    def sheet(
+        self, review: Review, inputs: Iterable[dict[str, str]], earlier: Sheet | None, tags: tuple[str, ...]
+    ) -> Sheet:
+        """`inputs`: the facts of the input of each of `shown`."""
         split, outcomes, errors = self.evaluation.split, self.evaluation.outcomes, self.errors
-        is_plain = bool((errors.totals[self.shown] == 1).all())
+        is_plain = errors.is_rate and bool((errors.totals[self.shown] == 1).all())
         rows = []
-        for position, text in zip(self.shown, inputs, strict=True):
+        for position, known in zip(self.shown, inputs, strict=True):
             answer, confidence = (
                 partial(self._answer, position=position, names=self.names),
                 outcomes.confidence[position],
             )
-            facts = {"input": text, "label": answer(outcomes.label), "prediction": answer(outcomes.prediction)}
+            facts = {**known, "label": answer(outcomes.label), "prediction": answer(outcomes.prediction)}
             facts["confidence"] = "" if np.isnan(confidence) else f"{confidence:.3f}"
             facts["error"] = "" if is_plain else f"{errors.totals[position]:.4g}"
             rows.append(Row(int(split.ids[position]), facts))
@@ -176,7 +189,7 @@ class Reviewer:
         split, division, errors = self.evaluation.split, self.division, self.errors
         totals, first_gap = errors.totals[division.eyeball], self._first_gap
         return replace(
-            Origin(self._plan.split, len(split), len(split.dataset) if split.has_index_ids else 0, mark_of(split)),
+            Origin(self._plan.split, len(split), len(split.dataset) if split.has_index_ids else 0, data_of(split)),
             seed=self._seed,
             draw=self._draw,
             start=division.start,
@@ -185,6 +198,7 @@ class Reviewer:
             error=review.error,
             covers=float(totals[errors.is_mistake[division.eyeball]].sum() / totals.sum()) if totals.any() else 1.0,
             is_rate=errors.is_rate,
+            classes=self.evaluation.task.class_count,
         )
 
     def _finder(self) -> Callable[[int], int]:
@@ -203,5 +217,5 @@ class Reviewer:
         )
 
 
-def mark_of(split: Split) -> str:
+def data_of(split: Split) -> str:
     return split.fingerprint[:12]

@@ -79,9 +79,11 @@ def _label_column(evaluation: Evaluation, names: Names) -> dict[str, Any]:
     task, outcomes = evaluation.task, evaluation.outcomes
     if task.name in ("tokens", "multilabel", "sequences") or outcomes.count.max() > 1:
         return {}
-    labels = np.zeros(len(outcomes), outcomes.label.dtype)
-    labels[outcomes.stored > 0] = outcomes.label
+    # The most extreme targets always have the largest errors, so a slice by those would say nothing.
+    answers = outcomes.prediction if task.name == "regression" else outcomes.label
+    labels = np.zeros(len(outcomes), answers.dtype)
+    labels[outcomes.stored > 0] = answers
     if task.name == "regression":
-        return {"label": labels}
+        return {"prediction": labels}
     classes, codes = np.unique(labels, return_inverse=True)
     return {"label": as_arrow(list(map(names.one, classes)), "label").take(codes)}

@@ -76,7 +76,7 @@ class TrainLabels:
                 parts := [part for share in catalog.ranks.gather(self._listener.drain) for part in share]
             ):
                 ids, *beliefs = map(np.concatenate, zip(*parts, strict=True))
-                self._add(next(iter(catalog.loaders.of("train").values())), ids, Beliefs(*beliefs))
+                self._add(_loader(catalog), ids, Beliefs(*beliefs))
         except Exception as reason:
             self._give_up(reason)
 
@@ -86,7 +86,7 @@ class TrainLabels:
     def examples(self, catalog: Catalog, ids: Array) -> list[Any]:
         """On rank 0."""
         is_given = self.method == "evaluate" and self._train is not None
-        source = self._train if is_given else next(iter(catalog.loaders.of("train").values()))
+        source = self._train if is_given else _loader(catalog)
         return examples_by_index(source, ids) if catalog.ranks.rank == 0 else []
 
     def close(self) -> None:
@@ -111,3 +111,7 @@ class TrainLabels:
         self.notes = (f"The training labels were not checked: {cause}.{other_way}",)
         self.dynamics = None
         self.close()
+
+
+def _loader(catalog: Catalog) -> Any:
+    return next(iter(catalog.loaders.of("train").values()))

@@ -1,7 +1,6 @@
 """What a fit believes of each training label, averaged over the time before it has memorised them."""
 
 import base64
-from typing import Any
 
 import numpy as np
 
@@ -20,10 +19,6 @@ _FIELDS = [
 _MOST_CHANGED = 0.01
 
 
-class UnsteadyLabelsError(ValueError):
-    pass
-
-
 class Dynamics:
     """Keeps six numbers for each example, however many classes and epochs there are."""
 
@@ -34,19 +29,21 @@ class Dynamics:
         return len(self._sums)
 
     def add(self, ids: Array, beliefs: Beliefs) -> None:
-        """Take a stretch of training. It counts by its error rate, since a model that fits everything tells nothing."""
+        """Take a stretch of training. A model tells nothing before it has learned, nor once it fits everything."""
         is_usable = np.isfinite(beliefs.in_label + beliefs.in_rival)
         ids, beliefs = ids[is_usable], Beliefs(*(values[is_usable] for values in beliefs))
         if not len(ids):
             return
-        weight = (np.count_nonzero(beliefs.in_rival > beliefs.in_label) + 1) / (len(ids) + 1)
+        error = (np.count_nonzero(beliefs.in_rival > beliefs.in_label) + 1) / (len(ids) + 1)
+        weight = error * float(beliefs.in_label.mean()) ** 2
         sums = self._sums
         label, rival, lead = sums["label"], sums["rival"], sums["lead"]
         was_seen = sums["weight"][ids] > 0
         is_changed = was_seen & (label[ids] != beliefs.labels)
         label[ids] = beliefs.labels
-        if (is_changed | (label[ids] != beliefs.labels)).mean() > _MOST_CHANGED:
-            raise UnsteadyLabelsError("an example's label changes from one visit to the next")
+        is_changed |= label[ids] != beliefs.labels  # between two visits of this stretch
+        if is_changed.mean() > _MOST_CHANGED:
+            raise ValueError("an example's label changes from one visit to the next")
         for name, values in (("in_label", beliefs.in_label), ("in_rival", beliefs.in_rival), ("weight", 1)):
             np.add.at(sums[name], ids, np.float32(weight) * values)
         # Boyer and Moore's majority vote finds the usual rival without a count for each class.
@@ -66,7 +63,7 @@ class Dynamics:
         return base64.b64encode(self._sums.tobytes()).decode()
 
     @staticmethod
-    def from_text(text: Any) -> "Dynamics":
+    def from_text(text: str) -> "Dynamics":
         dynamics = Dynamics(0)
         dynamics._sums = np.frombuffer(base64.b64decode(text), _FIELDS).copy()
         return dynamics

@@ -37,8 +37,8 @@ class Beliefs(NamedTuple):
 def find_label_errors(labels: Any, probabilities: Any) -> LabelErrors:
     """Rank labels by how strongly a model prefers another class, and flag those where it is sure.
 
-    score = (1 + p(likeliest other class) - p(label)) / 2. A label is flagged if another class wins with at least the
-    mean probability that this class gets on its own examples, the threshold of confident learning.
+    score = (1 + p(likeliest other class) - p(label)) / 2. A label is flagged if another class gets over a half,
+    and at least the mean probability that it gets on its own examples: the threshold of confident learning.
 
     Args:
         labels: (n,) classes, numbered from 0.
@@ -52,6 +52,8 @@ def find_label_errors(labels: Any, probabilities: Any) -> LabelErrors:
     if probabilities.ndim not in (1, 2) or not probabilities.size or probabilities.dtype.kind not in "biuf":
         raise ValueError(f"`probabilities` has shape {probabilities.shape}. Give numbers of shape (examples, classes).")
     if probabilities.size == len(probabilities):
+        if probabilities.dtype.kind != "f" and probabilities.max() > 1:
+            raise ValueError("`probabilities` holds classes. Give a probability for each class: (examples, classes).")
         probabilities = np.column_stack([1.0 - probabilities, probabilities])
     classes = _classes(per_example(labels, "labels", len(probabilities)), probabilities.shape[1])
     return suspects(_beliefs(classes, probabilities), is_held_out=True)
@@ -78,12 +80,13 @@ def suspects(beliefs: Beliefs, *, is_held_out: bool, ids: Array | None = None) -
     """`ids`: the examples' indices, if they are not just their positions."""
     labels, in_label, rivals, in_rival = beliefs
     scores = (1 + in_rival.astype(np.float64) - in_label) / 2
-    classes = int(max(labels.max(), rivals.max())) + 1
-    counts = np.bincount(labels, minlength=classes)
-    # A class that no example has gets the mean of all.
-    usual = np.where(counts, np.bincount(labels, in_label, classes) / np.maximum(counts, 1), in_label.mean())
     lost = np.flatnonzero(in_rival > in_label)
-    flagged = lost[in_rival[lost] >= usual[rivals[lost]] - 1e-6]
+    if is_held_out:
+        counts = np.bincount(labels, minlength=int(rivals.max()) + 1)
+        usual = np.where(counts, np.bincount(labels, in_label, len(counts)) / np.maximum(counts, 1), in_label.mean())
+        flagged = lost[in_rival[lost] > np.maximum(usual - 1e-6, 0.5)[rivals[lost]]]
+    else:  # a label that is soon memorised leaves its rival under a half, but far above the other examples' rivals
+        flagged = np.flatnonzero(in_rival > np.clip(3 * np.quantile(in_rival, 0.9), 0.25, 0.5))
     flagged = flagged[np.argsort(-scores[flagged], kind="stable")]
     if ids is not None:
         scores, by_position = np.full(int(ids.max()) + 1, np.nan), scores
@@ -102,7 +105,7 @@ def suspects(beliefs: Beliefs, *, is_held_out: bool, ids: Array | None = None) -
 def _classes(labels: Array, count: int) -> Array:
     fix = f"`probabilities` has {count} classes. Give each label as its column's number, from 0."
     if labels.dtype.kind not in "biuf":
-        raise ValueError(f"`labels` holds {labels[0]!s:.40}, but {fix}")
+        raise ValueError(f"`labels` holds texts, such as {str(labels[0])!r:.40}, but {fix}")
     is_class = (labels >= 0) & (labels < count) & (labels.dtype.kind != "f" or labels == np.floor(labels))
     if not is_class.all():
         raise ValueError(f"`labels` is {labels[is_class.argmin()]} at row {is_class.argmin():,}, but {fix}")

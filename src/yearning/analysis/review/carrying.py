@@ -1,17 +1,19 @@
 """Taking a person's work from one run's sheet into the next."""
 
 import zlib
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from yearning.analysis.arrays import Array, codes
 from yearning.analysis.review.origin import SUSPECTS, Origin
 from yearning.analysis.review.reading import SheetError
-from yearning.analysis.review.sheet import FIXED, NEW, SET_ASIDE, STILL_WRONG, Row, Sheet, column_key
+from yearning.analysis.review.sheet import FIXED, MOST_OTHER_LABELS, NEW, SET_ASIDE, STILL_WRONG, Row, Sheet, column_key
 
 _TELLING_LABELS = 20_000
+_BEYOND_CHANCE = 1e-4
 
 
 def checked_origin(sheet: Sheet, split: str) -> Origin | None:
@@ -44,20 +46,35 @@ def check_ids(sheet: Sheet, ids: Array) -> None:
 
 
 def check_labels(
-    sheet: Sheet, label_of: Callable[[int], Iterable[str]], labels: Array, *, is_vouched_for: bool
+    sheet: Sheet,
+    label_of: Callable[[int], Sequence[str]],
+    labels: Array,
+    shares: Mapping[int, float],
+    *,
+    is_vouched_for: bool,
 ) -> None:
-    """For a split whose content has changed, as it does with new preprocessing. `labels`: in the order of the ids."""
-    if row := sheet.row_with_another_label(label_of):
+    """For examples whose inputs have changed, as they do with new preprocessing.
+
+    Args:
+        labels: in the order of the ids.
+        shares: by id, the share of the examples that have the same label.
+    """
+    rows, others = sheet.labelled_rows, sheet.rows_with_other_labels(label_of)
+    if len(others) > MOST_OTHER_LABELS * len(rows):
+        row = others[0]
         raise SheetError(
-            f"{sheet.name} is from another dataset: row {row.number} has the label {row.facts['label']!r}, but example "
-            f"{row.id} has {next(iter(label_of(int(row.id))))!r}. Give this dataset's sheet, with the same "
-            "`class_names=` and a seeded split; or leave `sheet=` out to start one."
+            f"{sheet.name} seems to be from another dataset: row {row.number} has the label {row.facts['label']!r}, "
+            f"but example {row.id} has {label_of(int(row.id))[0]!r}. Give the same `class_names=` as before, and "
+            "split with a fixed seed; or leave `sheet=` out to start a new one."
         )
-    if not (is_vouched_for or (any(row.facts.get("label") for row in sheet.rows) and _tell_examples_apart(labels))):
+    # Where one class is most of the data, other examples fit nearly as well.
+    usual = float(np.mean([shares[int(row.id)] for row in rows])) if rows else 1.0
+    chance = special.bdtr(len(others), len(rows), 1 - usual)
+    if not (is_vouched_for or (chance < _BEYOND_CHANCE and _tell_examples_apart(labels))):
         raise SheetError(
-            f"The examples have changed since {sheet.name} was written. The `label` column still fits, but labels in "
-            "so regular an order would fit other examples too. If only the preprocessing or some labels have changed, "
-            "give `same_examples=True`; otherwise leave `sheet=` out."
+            f"The examples have changed since {sheet.name} was written. Its `label` column still fits, but labels as "
+            "regular as these would fit other examples too. If only the preprocessing has changed, give "
+            "`same_examples=True`; otherwise leave `sheet=` out."
         )
 
 

@@ -18,6 +18,7 @@ class Origin:
         draw, start, stop: the eyeball part is the `draw`-th, and this stretch of the order that `seed` gives.
         first_gap: blackbox minus eyeball error, before anyone had looked.
         covers: the share of the eyeball error that its mistakes carry. Below 1 only for regression.
+        classes: how many the model has; 0 if that is unknown.
     """
 
     split: str
@@ -32,6 +33,7 @@ class Origin:
     error: Estimate | None = None
     covers: float = 1.0
     is_rate: bool = True
+    classes: int = 0
 
     def __str__(self) -> str:
         figures = (self.error.value, *self.error.bounds) if self.error else ()
@@ -39,7 +41,7 @@ class Origin:
             f"yearning={SHEET_VERSION} split={self.split} examples={self.examples} dataset={self.dataset} "
             f"data={self.data} seed={self.seed} draw={self.draw} eyeball={self.start}:{self.stop} "
             f"gap={self.first_gap:.6g} error={':'.join(f'{figure:.6g}' for figure in figures) or 'none'} "
-            f"covers={self.covers:.6g} rate={self.is_rate:d}"
+            f"covers={self.covers:.6g} rate={self.is_rate:d} classes={self.classes}"
         )
 
     @staticmethod
@@ -50,7 +52,13 @@ class Origin:
                 start, stop = map(int, parts["eyeball"].split(":"))
                 examples, dataset, seed, draw = (int(parts[key]) for key in ("examples", "dataset", "seed", "draw"))
                 error = None if parts["error"] == "none" else Estimate(*map(float, parts["error"].split(":")))
-                figures = float(parts["gap"]), error, float(parts["covers"]), parts["rate"] == "1"
+                figures = (
+                    float(parts["gap"]),
+                    error,
+                    float(parts["covers"]),
+                    parts["rate"] == "1",
+                    int(parts["classes"]),
+                )
                 return Origin(parts["split"], examples, dataset, parts["data"], seed, draw, start, stop, *figures)
         except (KeyError, TypeError, ValueError):
             raise ValueError("has been edited. Copy it from the sheet as it was written") from None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from yearning.analysis.review.origin import Origin
-from yearning.analysis.review.sheet import FACTS, RESERVED, Row, Sheet, column_key, from_text, is_for_notes
+from yearning.analysis.review.sheet import FACTS, NEW, RESERVED, Row, Sheet, column_key, from_text, is_for_notes
 from yearning.analysis.text import printable
 
 _MOST_BYTES = 50 * 2**20
@@ -38,7 +38,7 @@ _YES = {
     "verdadero",
 }
 _NO = {"0", "0.0", "0,0", "n", "no", "false", "-", "☐", "nein", "non", "falsch", "faux", "falso"}
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|count|share)\b|%")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|count|share)( .*|:)?|%.*|#+ .*")
 
 
 class SheetError(ValueError):
@@ -111,8 +111,9 @@ class _Reader:
             for number, cells in enumerate(records[header + 1 :], header + 2)
             if cells != records[header] and (row := self._row(number, keys, cells))
         ]
-        if not any(row.is_reviewed for row in rows):  # then a 0 or a "no" is the sign that a row was looked at
-            rows = [replace(row, is_reviewed=row.number in self._said_no) for row in rows]
+        # Unless the person uses `reviewed`, a 0 or a "no" is the sign of a look. On carried rows, we have filled it in.
+        if not any(row.is_reviewed for row in rows if row.facts.get("status", "").lower() in ("", NEW)):
+            rows = [replace(row, is_reviewed=row.is_reviewed or row.number in self._said_no) for row in rows]
         rows = [replace(row, is_reviewed=True) if row.tags or row.notes or row.correct_label else row for row in rows]
         origin = self._origin()
         return Sheet(self._identified(rows, origin), tuple(self._tags.values()), origin, self._name)
@@ -120,7 +121,7 @@ class _Reader:
     def _row(self, number: int, keys: list[str], texts: list[str]) -> Row | None:
         cells = [(key, from_text(text.strip())) for key, text in itertools.zip_longest(keys, texts, fillvalue="")]
         named, filled = dict(cells), [text for _, text in cells if text]
-        if not named.get("origin") and (not filled or _SUMMARY.match(filled[0].lower()) or filled[0].startswith("#")):
+        if not named.get("origin") and (not filled or _SUMMARY.fullmatch(filled[0].lower())):
             return None
         if not named["id"]:
             if named.get("origin") or any(text.lower() in _YES - {"1"} for text in filled):

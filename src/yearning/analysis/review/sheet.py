@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 from yearning.analysis.review.origin import Origin
 
-FACTS = ("input", "label", "prediction", "confidence", "error", "status")  # written by us, in this order
+FACTS = ("input", "label", "prediction", "confidence", "error", "status", "check")  # ours, in this order
 WORK = ("reviewed", "correct_label", "notes")  # filled in by a person, like the tags
 RESERVED = ("id", *FACTS, *WORK, "origin")
 MISLABELED = "mislabeled"
 NEW, STILL_WRONG, FIXED, SET_ASIDE = "new", "still wrong", "fixed", "set aside"
 
 _FORMULA = re.compile(r"'*\s*(?!-[\d.]+(e[+-]?\d+)?$)[=+\-@]")
-_MOST_OTHER_LABELS = 0.1
+MOST_OTHER_LABELS = 0.1  # a few may have been mended at the source
+_CHECKED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -64,19 +65,25 @@ class Sheet:
             writer.writerow(map(as_text, [row.id, *(row.facts.get(fact, "") for fact in facts), *work, self.origin]))
         return "\ufeff" + text.getvalue()
 
-    def row_with_another_label(self, label_of: Callable[[int], Iterable[str]]) -> Row | None:
-        """The first, if there are more than a few mended labels explain. `label_of` gives each way to write one."""
-        rows = [row for row in self.rows if row.facts.get("label")]
-        others = [
-            row
-            for row in rows
-            if not any(
-                are_same_label(ours, theirs)
-                for ours in label_of(int(row.id))
-                for theirs in (row.facts["label"], row.correct_label)
-            )
+    def has_the_inputs(self, checks_of: Callable[[list[int]], Iterable[str]]) -> bool:
+        """Whether the examples at its ids are the very ones that it was written for. A few rows tell."""
+        rows = [row for row in self.rows if row.facts.get("check")][:_CHECKED_ROWS]
+        found = checks_of([int(row.id) for row in rows]) if rows else ()
+        return sum(row.facts["check"].lower() == check for row, check in zip(rows, found, strict=True)) > 0.8 * len(
+            rows
+        )
+
+    @property
+    def labelled_rows(self) -> list[Row]:
+        """Those whose label no correction may have changed."""
+        return [row for row in self.rows if row.facts.get("label") and not row.correct_label]
+
+    def rows_with_other_labels(self, label_of: Callable[[int], Iterable[str]]) -> list[Row]:
+        """`label_of` gives each way to write an example's label."""
+        rows = self.labelled_rows
+        return [
+            row for row in rows if not any(are_same_label(ours, row.facts["label"]) for ours in label_of(int(row.id)))
         ]
-        return others[0] if len(others) > _MOST_OTHER_LABELS * len(rows) else None
 
 
 def as_text(cell: object) -> str:

@@ -112,6 +112,8 @@ def tally_of(sheet: Sheet, error: Estimate | None = None) -> Tally | None:
     error, covers = error or (origin.error if origin else None), origin.covers if origin else 1.0
     mislabeled = next((tag for tag in sheet.tags if column_key(tag) in (MISLABELED, "mislabelled")), MISLABELED)
     tags = [row.tags | {mislabeled} if row.is_corrected else row.tags for row in reviewed]
+    if origin and not origin.is_rate and "error" not in rows[0].facts:
+        raise SheetError(f"{sheet.name} has lost its `error` column, which says how much each mistake counts.")
     weights = {row.id: _weight(row, sheet.name) for row in rows}
 
     # Mistakes that outlasted a change of model are unlike the new ones, so each kind is a sample of its own.
@@ -138,7 +140,12 @@ def tally_of(sheet: Sheet, error: Estimate | None = None) -> Tally | None:
         mistakes=len(rows),
         untagged=sum(not found for found in tags),
         is_rate=origin is None or origin.is_rate,
-        notes=_notes(len(rows) - len(reviewed), unseen_kind > 0, covers, error is None and origin is None),
+        notes=_notes(
+            len(rows) - len(reviewed),
+            ("new" if was_seen[is_old].any() else "carried-over") * bool(unseen_kind),
+            covers,
+            error is None and origin is None,
+        ),
     )
 
 
@@ -149,12 +156,11 @@ def _weight(row: Row, name: str) -> float:
     return weight
 
 
-def _notes(unmarked: int, misses_a_kind: bool, covers: float, lacks_error: bool) -> tuple[str, ...]:
+def _notes(unmarked: int, missed_kind: str, covers: float, lacks_error: bool) -> tuple[str, ...]:
     notes = {
         f"Rows left out as not looked at: {unmarked:,}. Mark `reviewed` on any that you saw and found no tag for, or "
         "the shares will be too high.": unmarked > 0,
-        "Only the new mistakes, or only those carried over, have been looked at. The intervals allow the others to be "
-        "anything.": misses_a_kind,
+        f"None of the {missed_kind} mistakes has been looked at, so the intervals allow them any tag.": missed_kind,
         f"These mistakes carry {covers:.0%} of the error; the rest is spread over smaller ones.": covers < 0.995,
         "To turn shares into ceilings, give the model's error as `error=`, or `--error`.": lacks_error,
     }

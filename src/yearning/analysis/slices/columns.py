@@ -15,6 +15,7 @@ _MOST_CATEGORIES = 5_000  # the commonest; the others are in no slice
 _STEPS, _BINS = 100, 10  # numbers are searched in tenths, and a slice's bounds then settled in hundredths
 _SAMPLE = 20_000
 _LONGEST_NAME = 40
+_MISSING = ("None", "nan", "NaT", "<NA>")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,11 +96,15 @@ def as_arrow(values: Any, name: str, length: int | None = None) -> Any:
         raise ValueError(f"`{name}` has {len(values):,} values for {length:,} examples. Give one for each.")
     try:
         array = pyarrow.array(values, from_pandas=True)
+        array = array.combine_chunks() if isinstance(array, pyarrow.ChunkedArray) else array
+        kind = getattr(array.type, "value_type", array.type) if pyarrow.types.is_dictionary(array.type) else array.type
     except (pyarrow.ArrowException, OverflowError, TypeError):  # of mixed types, or objects
-        array = pyarrow.array([None if value is None or value != value else str(value) for value in values])
-    if pyarrow.types.is_nested(array.type):
+        kind = None
+    if kind is None or isinstance(kind, pyarrow.BaseExtensionType):  # such as pandas' intervals and periods
+        return pyarrow.array([None if str(value) in _MISSING else str(value) for value in values], pyarrow.string())
+    if pyarrow.types.is_nested(kind):
         raise ValueError(f"`{name}` has several values for each example. Give each a column of its own.")
-    return array.combine_chunks() if isinstance(array, pyarrow.ChunkedArray) else array
+    return array
 
 
 def encoded(metadata: Any, length: int, least: int) -> list[Column]:
@@ -120,6 +125,15 @@ def check_width(columns: int) -> None:
 def _column(name: str, array: Any, least: int) -> Column:
     from pyarrow import types
 
+    if types.is_duration(array.type):
+        seconds = array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
+        name, array = f"{name} in seconds", as_arrow(seconds, name)
+    elif types.is_decimal(array.type):
+        array = array.cast("float64")
+    elif types.is_timestamp(array.type) and array.type.tz:
+        from pyarrow import compute
+
+        array = compute.local_timestamp(array)
     if any(is_a(array.type) for is_a in (types.is_integer, types.is_floating, types.is_timestamp, types.is_date)):
         return _ordered(name, array)
     if types.is_dictionary(array.type):
@@ -130,7 +144,10 @@ def _column(name: str, array: Any, least: int) -> Column:
     kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts >= least), _MOST_CATEGORIES)]
     recoded = np.full(len(counts), len(kept), np.min_scalar_type(len(kept)))
     recoded[kept] = np.arange(len(kept))
-    names = ["" if value is None else _short(value) or '""' for value in array.dictionary.take(kept).to_pylist()]
+    values = array.dictionary.take(kept).to_pylist()
+    names = ["" if value is None else _short(value) or '""' for value in values]
+    if len(set(names)) < len(names):
+        names = [name and (printable(value) or name) for name, value in zip(names, values, strict=True)]
     singles = np.arange(len(kept) if len(counts) > 1 else 0)
     return Column(name, recoded[found], names, np.arange(len(kept) + 1), np.column_stack([singles, singles + 1]), False)
 
@@ -161,7 +178,7 @@ def _ordered(name: str, array: Any) -> Column:
     spans |= {(start, start + 1) for start in range(last if last > 1 else 0)}
     spans |= {(start, start + 3) for start in range(1, 0 if is_exact else last - 3, 2)}
     spans |= {(0, last), (last, last + 1)} if 0 < len(present) < len(array) else set()
-    names = [str(step).removesuffix(".0") for step in steps]
+    names = list(np.datetime_as_string(steps, "auto")) if steps.dtype.kind == "M" else list(map(_short, steps))
     return Column(name, codes, names, bins, np.array(sorted(spans), int).reshape(-1, 2), True, is_exact)
 
 
@@ -180,5 +197,6 @@ def _steps(sample: Array) -> Array:
 
 
 def _short(value: object) -> str:
-    text = printable(value)
-    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
+    text, half = printable(value), _LONGEST_NAME // 2
+    text = text if isinstance(value, str) else text.removesuffix(".0")
+    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 3]}...{text[-half:]}"

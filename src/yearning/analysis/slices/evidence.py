@@ -39,13 +39,18 @@ class Null:
         self._is_binary = bool(((chances == 0) | (chances == 1)).all())
         self._units = None if groups is None else codes(groups)
 
-    def p_value(self, inside: Array) -> float:
-        """One-sided, for the slice that is True in `inside`."""
+    def p_value(self, inside: Array, *, may_be_a_group: bool = True) -> float:
+        """One-sided, for the slice that is True in `inside`.
+
+        `may_be_a_group`: if it is one whole group, the finding is that this group fails, not others like it.
+        """
         count, size, wrong = len(inside), int(np.count_nonzero(inside)), float(self._chances[inside].sum())
         if wrong * count <= size * self._total or size == count:
             return 1.0
         p_value = _fisher(count, self._total, size, wrong) if self._is_binary else self._chernoff(size, wrong)
         if self._units is None and self._is_binary:
+            return p_value
+        if may_be_a_group and self._units is not None and np.array_equal(inside, self._units == self._units[inside][0]):
             return p_value
         return max(p_value, self._by_own_spread(inside))
 
@@ -70,8 +75,8 @@ class Null:
             (np.bincount(units[side], self._chances[side]), np.bincount(units[side])) for side in (inside, ~inside)
         ]
         counts = [np.count_nonzero(sizes) for _, sizes in sides]
-        if min(counts) < 2:  # one whole group: that it fails is the finding
-            return 0.0 if counts[0] == 1 and not np.isin(units[inside][0], units[~inside]) else 1.0
+        if min(counts) < 2:
+            return 1.0
         means = [totals.sum() / sizes.sum() for totals, sizes in sides]
         variances = [
             np.square(totals - mean * sizes).sum() / sizes.sum() ** 2 * count / (count - 1)

@@ -50,18 +50,48 @@ def find_slices(
     >>> find_slices(night & (np.arange(400) % 3 == 0), {"night": night}).slices[0].description
     'night = True'
     """
+    named = named_columns({} if named is None else named, "named")
+    _refuse_misaligned(errors, metadata, named)
     errors = checked_errors(errors, "errors")
     groups = None if groups is None else per_example(groups, "groups", len(errors))
-    masks = {
-        name: as_mask(values, f"named[{name!r}]", len(errors))
-        for name, values in named_columns({} if named is None else named, "named").items()
-    }
+    masks = {name: as_mask(values, f"named[{name!r}]", len(errors)) for name, values in named.items()}
     slicer = Slicer(errors, np.ones(len(errors)), groups, is_rate=bool(((errors == 0) | (errors == 1)).all()))
     return slicer.slices(metadata, masks, human_error, depth=depth, min_size=min_size, max_slices=max_slices)
 
 
+def _distinct(search: Search, null: Null, everything: Array, most: int) -> list[Found]:
+    kept: list[tuple[Found, Array]] = []
+    left = everything
+    for found in itertools.islice(search, 3 * most):
+        mask, columns = inside(found.conditions, everything), {item.column for item in found.conditions}
+        # A late one may stand out only because the worse examples are gone.
+        if null.p_value(mask & left) <= FALSE_ALARMS / 2:
+            # Where the error rises steadily with a number, the widest range stands for those within it.
+            kept = [
+                old for old in kept if (old[1] & ~mask).any() or {item.column for item in old[0].conditions} != columns
+            ]
+            kept.append((found, mask))
+        if len(kept) == most:
+            break
+        left = left & ~mask
+    return [found for found, _ in kept]
+
+
+def _refuse_misaligned(errors: Any, metadata: Any, named: dict[str, Any]) -> None:
+    """Rows are matched by position, where pandas would match them by index."""
+    given = [errors, *named_columns(metadata, "metadata").values(), *named.values()]
+    indices = [item.index for item in given if hasattr(item, "iloc")]
+    if any(len(index) == len(indices[0]) and not index.equals(indices[0]) for index in indices):
+        raise ValueError("The pandas inputs differ in their index, but rows go by position. Align them with `.loc`.")
+    for name, item in named.items():
+        if indices and hasattr(item, "get_indexer") and not np.array_equal(indices[0], np.arange(len(indices[0]))):
+            raise ValueError(f"`named[{name!r}]` holds index labels, but rows go by position. Give a mask.")
+
+
 def as_mask(values: Any, name: str, length: int) -> Array:
-    array = per_example(values, name)
+    array = per_example(
+        values.fillna(False).to_numpy(bool) if str(getattr(values, "dtype", "")) == "boolean" else values, name
+    )
     if array.dtype == bool or (len(array) == length and np.isin(array, (0, 1)).all()):
         return per_example(array, name, length).astype(bool)
     if len(array) and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= length):
@@ -107,10 +137,7 @@ class Slicer:
         chances = as_chances(self.totals / self.sizes)
         columns = encoded(metadata, len(chances), min_size)
         null, named, everything = Null(chances, self.groups), {}, np.ones(len(chances), bool)
-        candidates = itertools.islice(Search(columns, chances, self.groups, depth, min_size), 2 * max_slices)
-        # A late one may stand out only because the worse examples are gone.
-        worse = (item for item in candidates if null.p_value(inside(item.conditions, everything)) <= FALSE_ALARMS / 2)
-        found = list(itertools.islice(worse, max_slices))
+        found = _distinct(Search(columns, chances, self.groups, depth, min_size), null, everything, max_slices)
         for name, mask in masks.items():
             is_worse = null.p_value(mask) <= FALSE_ALARMS / 2 / len(masks)
             error, gain = self._error(mask), self._gain(mask, ~mask, 1)

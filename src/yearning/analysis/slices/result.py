@@ -96,6 +96,9 @@ class Slices(ArrayResult):
         parts = []
         if self.slices:
             parts.append(self._table("slice", self.slices))
+            ids = np.concatenate([item.indices for item in self.slices])
+            if len(np.unique(ids)) < len(ids):
+                parts.append(wrap("Where slices overlap, the clearer one gets the win."))
         elif self.columns:
             searched = ", ".join(self.columns) if len(self.columns) <= 6 else f"{len(self.columns)} columns"
             parts.append(wrap(f"No slice by {searched} is worse than chance explains."))

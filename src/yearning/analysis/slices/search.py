@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yearning.analysis.arrays import Array
+from yearning.analysis.arrays import Array, codes
 from yearning.analysis.slices.columns import Column, Condition
 from yearning.analysis.slices.evidence import Null, likelihood_ratio
 from yearning.analysis.slices.tables import Block, Tables
@@ -42,6 +42,7 @@ class Search:
     def __init__(self, columns: Sequence[Column], chances: Array, groups: Array | None, depth: int, least: int) -> None:
         self._columns, self._chances, self._groups, self._least = columns, chances, groups, least
         self._depth = min(depth, len(columns))
+        self._group_columns = [] if groups is None else _naming_groups(columns, codes(groups))
         self._left = np.ones(len(chances), bool)
         self._tables = Tables(columns, chances, pairs=self._depth > 1)
         self._tables.count(np.arange(len(chances)))
@@ -63,7 +64,9 @@ class Search:
             best, tests = self._best(self._tables.blocks(depth)) if depth < 3 else self._extended(best)
             among = max(tests, 1) / share
             for candidate in best[: _TESTED if self._groups is None else _BEAM]:
-                if null.p_value(inside(candidate.conditions, left)[left]) <= FALSE_ALARMS / among:
+                may_be_a_group = depth == 1 and candidate.conditions[0].column in self._group_columns
+                rows = inside(candidate.conditions, left)[left]
+                if null.p_value(rows, may_be_a_group=may_be_a_group) <= FALSE_ALARMS / among:
                     passed.append((candidate.ratio - math.log(among), Found(candidate.conditions, among)))
                     break
         if not passed:
@@ -120,3 +123,16 @@ class Search:
             choice = np.where(is_allowed, worth - 1e-9 * (stops - starts), -np.inf).argmax()
             conditions[place] = Condition(column, int(starts[choice]), int(stops[choice]))
         return tuple(conditions)
+
+
+def _naming_groups(columns: Sequence[Column], groups: Array) -> list[Column]:
+    """Those in which each value is one whole group."""
+
+    def names_groups(column: Column) -> bool:
+        is_named = column.codes < column.levels
+        pairs = np.unique(groups[is_named] * column.levels + column.codes[is_named])
+        return column.is_exact and len(pairs) == len(np.unique(groups[is_named])) == len(
+            np.unique(column.codes[is_named])
+        )
+
+    return list(filter(names_groups, columns))

@@ -79,7 +79,9 @@ class Tables:
         ]
         for second, size in enumerate(self._paired):
             for first in range(second):
-                cells = capped[first] * np.min_scalar_type(self._paired[first] * size).type(size)
+                cells = np.multiply(
+                    capped[first], size, dtype=np.min_scalar_type(self._paired[first] * size), casting="unsafe"
+                )
                 yield (first, second), (cells + capped[second]).astype(np.intp)
 
     def _paired_sizes(self) -> list[int]:

@@ -61,7 +61,11 @@ class Curator:
     def _exhibits(self, example: Any) -> list[Exhibit]:
         shown = example if self.render is None else self.render(example)
         found, cells = [], []
-        for name, part in _parts(shown, hide_labels=self.render is None):
+        parts = list(_parts(shown, hide_labels=self.render is None))
+        has_text = self.render is None and any(isinstance(part, str) and " " in part for _, part in parts)
+        for name, part in parts:
+            if has_text and not self.sample_rate and getattr(part, "ndim", 0) == 1 and len(part) >= _MOST_CELLS:
+                continue  # the features of that text
             if isinstance(part, Number) or getattr(part, "ndim", None) == 0:
                 cells.append([name or "value", _number(to_numpy(part))])
             else:

@@ -5,6 +5,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const shown = data.rows.slice(0, data.exhibits.length);
 const $ = (selector) => document.querySelector(selector);
 const keyOf = (tag) => tag.toLowerCase().replaceAll("_", " ").trim().split(/\s+/).join("_");
+const isSame = (one, other) => keyOf(one) === keyOf(other) || +one === +other;
 const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.01 ? 2 : 1)}%`;
 
 let state = { tags: data.tags, work: shown.map((row) => row.work), current: 0, isSaved: true };
@@ -63,7 +64,7 @@ function makeCard(row, place) {
     make("div", { className: "exhibits" }, ...exhibits),
     make("dl", { className: "answers" }, ...answers),
     make("div", { className: "chips" }),
-    make("div", { className: "fields" }, field("notes", "Note (n)"), correct),
+    make("div", { className: "fields" }, correct, field("notes", "Note (n)")),
   );
   card.addEventListener("focusin", () => select(place));
   return card;
@@ -80,6 +81,8 @@ function drawCard(place) {
     const input = card.querySelector(`[name=${name}]`);
     if (input.value !== work[name]) input.value = work[name];
   }
+  const label = work.correct.trim(), isClass = data.classes.some((name, number) => isSame(label, name) || +label === number);
+  card.querySelector("[name=correct]").setCustomValidity(label && data.classes.length && !isClass ? "This is none of the classes." : "");
   const chip = (tag) =>
     make("button", { type: "button", ariaPressed: work.tags.includes(tag), onclick: () => { go(place); toggle(place, tag); } }, tag);
   card.querySelector(".chips").replaceChildren(...state.tags.map(chip));
@@ -88,7 +91,7 @@ function drawCard(place) {
 // The tally: the same shares as `yearning tally` gives.
 
 function tagsOf(work, row) {
-  const isCorrected = work.correct.trim() && work.correct.trim().toLowerCase() !== row.facts.label?.toLowerCase();
+  const isCorrected = work.correct.trim() && !isSame(work.correct, row.facts.label ?? "");
   return isCorrected ? [...work.tags, state.tags.find((tag) => /^mislabell?ed$/.test(keyOf(tag)))] : work.tags;
 }
 

@@ -22,7 +22,7 @@ class Gallery:
 
     def write(self, folder: Path, stem: str) -> Path:
         """The page, and beside it the sheet, under a name that no sheet has yet: a person may have filled that in."""
-        stem = files.free_stem(folder, stem, ".csv")
+        stem = files.free_stem(folder, stem, ".csv", ".html")
         page, sheet = folder / f"{stem}.html", folder / f"{stem}.csv"
         files.write_text(sheet, self.sheet.to_text())
         files.write_text(page, self._markup(sheet.name))
@@ -57,6 +57,7 @@ class Gallery:
             "origin": str(origin),
             "covers": origin.covers if origin else 1,
             "error": origin.error.value if origin and origin.error else None,
+            "classes": self.class_names or [str(number) for number in range(origin.classes if origin else 0)][:5_000],
             "isRate": origin is None or origin.is_rate,
         }
         pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
