@@ -30,6 +30,7 @@ benchmark: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks.noise
 	$(BIN)/python -m benchmarks.slices
 	$(BIN)/python -m benchmarks.labels
+	$(BIN)/python -m benchmarks.decisions
 
 .venv/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

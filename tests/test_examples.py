@@ -1,8 +1,10 @@
 """The quick start, as a user runs it."""
 
 import doctest
+import inspect
 import itertools
 import json
+import operator
 import os
 import re
 import subprocess
@@ -13,18 +15,8 @@ import numpy as np
 import pytest
 import soundfile
 
+import yearning as yn
 from tests.search.models import tiny, tokenizer
-from yearning._runtime.weighting import explicit
-from yearning.analysis import splitting
-from yearning.analysis.curves import forecast
-from yearning.analysis.decomposition import function
-from yearning.analysis.importance import function as importance
-from yearning.analysis.labels import function as labels
-from yearning.analysis.review import tally
-from yearning.analysis.slices import function as slices
-from yearning.analysis.verification import objective
-from yearning.noise import background
-from yearning.search import stepwise
 
 ROOT = Path(__file__).parents[1]
 
@@ -122,16 +114,26 @@ def test_the_spam_script_and_config_show_the_same_mistakes_on_a_stand_in():
     assert script.count("\n") > 2
 
 
+def test_the_decisions_about_spam_and_its_scorecard_run_on_a_stand_in():
+    printed = run("-m", "examples.spam_decisions", messages(), "--seeds=1")
+    assert all(words in printed for words in ("Threshold", "'words' is worth the most", "A minus B"))
+    options = "--config", ROOT / "configs/scorecard.yaml", "--data.path=sms.tsv"
+    assert "The best model that meets every limit" in run("-m", "yearning", "fit", *options)
+
+
+def test_the_pipelines_finder_deserves_the_work():
+    assert "A perfect 'finder' would win the most." in run("-m", "examples.pipeline")
+
+
 def test_help_and_import_need_no_torch():
     assert "fit" in run("-m", "yearning", "--help")
     assert run("-c", "import sys, yearning.cli; print('torch' in sys.modules)").strip() == "False"
 
 
 @pytest.mark.parametrize(
-    "module",
-    [splitting, function, forecast, explicit, importance, background, objective, stepwise, labels, slices, tally],
+    "name", [name for name in yn.__all__ if ">>>" in (getattr(yn, name).__doc__ or "")] + ["noise.Background"]
 )
-def test_docstring_examples(module):
-    results = doctest.testmod(module)
+def test_docstring_examples(name):
+    results = doctest.testmod(inspect.getmodule(operator.attrgetter(name)(yn)))
     assert results.attempted
     assert not results.failed

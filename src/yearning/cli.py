@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _TALLY = "Each tag's share of the mistakes, and the most that fixing it could win."
+_COMPARE = "Compare two runs example by example. With several seeds a side, count the variance between them too."
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -20,6 +21,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tally.add_argument("--error", type=float, help="the model's error as a fraction, if the sheet does not record it")
     tally.add_argument("--json", action="store_true", help="print JSON")
     tally.set_defaults(run=_tally)
+    compare = commands.add_parser("compare", help="tell which of two runs is better", description=_COMPARE)
+    compare.add_argument("runs", metavar="RUN", nargs="+", help="two runs' folders, A and B; or A's seeds, with --vs")
+    compare.add_argument("--vs", metavar="RUN", nargs="+", help="B's seeds")
+    compare.add_argument("--split", default="dev", help="dev (the default), test, or the name of a dev set")
+    compare.add_argument("--same-examples", action="store_true", help="vouch that only the preprocessing differs")
+    compare.add_argument("--json", action="store_true", help="print JSON")
+    compare.set_defaults(run=_compare)
     options, rest = parser.parse_known_args(arguments)
     if options.command == "fit":
         return _fit(rest)
@@ -35,6 +43,15 @@ def _tally(options: argparse.Namespace) -> object:
     from yearning.analysis.review.tally import tally
 
     return tally(options.sheet, error=options.error)
+
+
+def _compare(options: argparse.Namespace) -> object:
+    from yearning.report.comparing import compare
+
+    if not options.vs and len(options.runs) != 2:
+        raise ValueError("Give two runs, as `A B`; or several seeds a side, as `A1 A2 --vs B1 B2`.")
+    sides = (options.runs, options.vs) if options.vs else options.runs
+    return compare(*sides, split=options.split, same_examples=options.same_examples)
 
 
 def _fit(arguments: list[str]) -> None:

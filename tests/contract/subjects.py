@@ -65,6 +65,11 @@ SUBJECTS = {
         rows=len(DEV),
         evaluating_train_dev=lambda: yn.ErrorAnalysis(dev=TRAIN_DEV),
     ),
+    "Scorecard": Subject(
+        make=lambda: yn.Scorecard(minimize="parameters", satisfice={"latency_ms": "< 1e4"}),
+        figures=lambda callback: {"parameters": callback.result.score},
+        truth=lambda module, forward=None: {"parameters": sum(part.numel() for part in module.parameters())},
+    ),
     "LearningCurve": Subject(
         make=lambda: yn.LearningCurve(sizes=[0.25, 0.5], workers=1, metrics=MulticlassAUROC(3)),
         figures=largest_point,

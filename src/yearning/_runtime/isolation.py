@@ -1,9 +1,8 @@
 """Running the user's model and data so that training can't tell that it happened."""
 
 import random
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from yearning._runtime.lightning_private import before_batch_transfer
 from yearning._runtime.parameters import WrittenParameters
 from yearning._runtime.snapshot import Snapshot
 from yearning._runtime.wrapping import unwrapped
+from yearning.analysis.modes import uncompiled
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _MUTED = ("log", "log_dict", "print", "zero_grad", "clip_gradients", "toggle_optimizer", "untoggle_optimizer")
@@ -102,11 +102,6 @@ def on_its_device(trainer: Trainer) -> Iterator[None]:
         yield
     finally:
         module.to(home)
-
-
-def uncompiled() -> AbstractContextManager[Any]:
-    """Our batches, hooks and copies would make a compiled model recompile."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def batch_mover(trainer: Trainer) -> Callable[..., Any]:

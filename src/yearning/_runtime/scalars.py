@@ -42,7 +42,7 @@ def keep_monitors_running(trainer: Trainer, prefix: str) -> None:
     """After a failed evaluation, give whatever monitors us the worst finite value, since none would end the fit."""
     worst = torch.finfo(torch.float32).max
     for name, mode in monitors(trainer):
-        if name.startswith(f"{prefix}/"):
+        if f"{name}/".startswith(f"{prefix}/"):
             trainer.callback_metrics[name] = torch.tensor(worst if mode == "min" else -worst)
 
 

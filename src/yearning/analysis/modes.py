@@ -1,8 +1,11 @@
 """Running a user's modules in eval mode."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
+import torch
 from torch import nn
 
 
@@ -18,3 +21,8 @@ def in_eval_mode(*modules: nn.Module) -> Iterator[None]:
         for part, mode in modes.items():  # parents first, as `train` reaches the children too
             if part.training != mode:
                 part.train(mode)
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Our batches, hooks and copies would make a compiled model recompile."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()

@@ -35,13 +35,23 @@ def over_units(totals: Array, sizes: Array, units: Array | None = None, *, one_m
 
 def estimate(value: float, spreads: Iterable[Spread], *, among: int = 1) -> Estimate:
     """Student's interval with Satterthwaite's degrees of freedom. Those of `among` estimates all hold at once."""
+    variance, freedom = _combined(spreads)
+    margin = float(special.stdtrit(freedom, 1 - 0.025 / among)) * math.sqrt(variance)
+    return Estimate(float(value), float(value - margin), float(value + margin))
+
+
+def p_value(value: float, spreads: Iterable[Spread]) -> float:
+    """Two-sided, for a true value of 0. It is below 0.05 just when `estimate` excludes 0."""
+    variance, freedom = _combined(spreads)
+    return 2 * float(special.stdtr(freedom, -abs(value) / math.sqrt(variance))) if variance else float(not value)
+
+
+def _combined(spreads: Iterable[Spread]) -> Spread:
     spreads = [spread for spread in spreads if spread.variance > 0]
     variance = sum(spread.variance for spread in spreads)
-    margin = variance
-    if 0 < variance < math.inf:
-        freedom = 1 / sum((spread.variance / variance) ** 2 / spread.freedom for spread in spreads)
-        margin = float(special.stdtrit(freedom, 1 - 0.025 / among)) * math.sqrt(variance)
-    return Estimate(float(value), float(value - margin), float(value + margin))
+    if not 0 < variance < math.inf:
+        return Spread(variance, 1)
+    return Spread(variance, 1 / sum((spread.variance / variance) ** 2 / spread.freedom for spread in spreads))
 
 
 def widened(error: Estimate, spread: Spread, *, is_rate: bool) -> Estimate:

@@ -1,11 +1,12 @@
 """Rows of a held-out split that also occur in the training data."""
 
 import math
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
-from yearning.analysis.arrays import Array
+from yearning.analysis.arrays import Array, codes
 
 _COPIED_SHARE = 0.5
 _FEWEST_HITS = 10
@@ -28,3 +29,11 @@ def find_repeats(held: Array, train: Array, train_size: int) -> Repeats:
     noise = math.sqrt(chance * (1 - chance) * (1 / len(held) + 2 / len(train)))
     is_copy = hits >= min(len(held), _FEWEST_HITS) and excess > max(_COPIED_SHARE * checked, 4 * noise)
     return Repeats(min(round(hits / checked), len(held)), checked >= 1, bool(is_copy))
+
+
+def tell_examples_apart(labels: Array) -> bool:
+    """Whether other examples would have other labels. Sorted or periodic ones compress better than shuffled."""
+    numbers = codes(labels[:20_000]).astype(np.uint16)
+    orders = (numbers, np.random.default_rng(0).permutation(numbers), np.sort(numbers))
+    given, shuffled, in_order = (len(zlib.compress(order.tobytes())) for order in orders)
+    return given > 0.8 * shuffled and (given > 1.5 * in_order or numbers.max() > len(numbers) / 2)

@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torchmetrics import Metric
 
 from yearning._runtime import scalars
+from yearning._runtime.data.audit import describe
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.split import Split
 from yearning._runtime.kinds import callbacks_of
@@ -297,6 +298,7 @@ class ErrorAnalysis(Tracker[Review]):
             self._pages[kind] = str(gallery.write(folder, stem.replace("error_analysis", kind, 1)))
             del self._unwritten[kind]
         document = super()._state() | {"pages": {kind: Path(page).name for kind, page in self._pages.items()}}
+        document["splits"] = {self._plan.split: describe(evaluation.split)}
         views.save(folder, stem, document, self._result, evaluation, evaluation.split.ids, self._reviewer.columns())
         if board and self._result.eyeball_ids:
             views.add_pictures_and_text(board, self._result, f"{self._prefix}/{self._plan.split}_mistakes")

@@ -22,8 +22,10 @@ from yearning.analysis.decomposition import dev_sets
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import Goals, Measured
 from yearning.analysis.estimate import Estimate
+from yearning.analysis.measures import TaskError
 from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.tasks import Task, TaskName
+from yearning.analysis.thresholds.skew import threshold_if_skewed
 from yearning.analysis.weighting.result import Source
 from yearning.callbacks._tracker import Tracker
 from yearning.report import decomposition as views
@@ -139,7 +141,9 @@ class ErrorDecomposition(Tracker[Decomposition]):
         splits = {name: self._measured(name, evaluation) for name, evaluation in evaluations.items()}
         sources = self._weigh(splits, evaluations)
         result = dev_sets.judge_each(splits, self._dev_names, self._goals, measure.name, is_rate=measure.is_rate)
-        result, self._evaluations = self._publish(replace(result, sources=sources)), evaluations
+        threshold, rare_class = threshold_if_skewed(evaluations[self._dev_names[0]])
+        result = self._publish(replace(result, sources=sources, threshold=threshold, rare_class=rare_class))
+        self._evaluations = evaluations
         if self._runtime.stage == "fit":
             self._loss.flush(trainer)
         with reporting("log its results"):
@@ -230,6 +234,7 @@ class ErrorDecomposition(Tracker[Decomposition]):
             columns = {"group": evaluation.groups, "cost": self._split_costs[name]}
             files.write_outcomes(path, evaluation.task, evaluation.outcomes, split.ids, columns)
             document["task"] = evaluation.task.name
+            document["task_error"] = TaskError(evaluation.task, has_costs=columns["cost"] is not None).name
             document.setdefault("outcomes", {})[name] = path.name
         files.write_document(folder / f"{stem}.json", document)
         if board and self._result:

@@ -30,6 +30,9 @@ def scalars(result: Decomposition, prefix: str) -> dict[str, float]:
         tags |= {f"{prefix}/{split}/{name}": value for name, value in metrics.items()}
     for dev_set, other in result.dev_sets.items():
         tags |= {f"{prefix}/{dev_set}/{name}": value for name, value in other.metrics.get("dev", {}).items()}
+    if found := result.threshold:
+        figures = found.held_out or found.chosen
+        tags |= {f"{prefix}/threshold/{name}": getattr(figures, name) for name in ("precision", "recall", "f1")}
     values = {tag: estimate.value for tag, estimate in tags.items()}
     if not all(math.isfinite(error.value) for error in result.errors.values()):
         # A monitor must not see the last finite gap, nor fail for want of one.
@@ -52,3 +55,5 @@ def add_pictures(board: Board, result: Decomposition, prefix: str) -> None:
     pictures = {f"/{name}": other for name, other in result.dev_sets.items()} or {"": result}
     for suffix, other in pictures.items():
         board.add_figure(f"{prefix}/decomposition{suffix}", cast("Figure", other.plot().figure))
+    if result.threshold:
+        board.add_figure(f"{prefix}/precision_recall", cast("Figure", result.threshold.plot().figure))

@@ -5,16 +5,29 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
 
 from yearning.analysis.arrays import Array
-from yearning.analysis.outcomes import Outcomes
-from yearning.analysis.tasks import Task
+
+if TYPE_CHECKING:  # the command line reads runs without importing torch
+    from yearning.analysis.outcomes import Outcomes
+    from yearning.analysis.tasks import Task
 
 FORMAT_VERSION = 1
+# What the names of result documents begin with.
+STEMS = (
+    "decomposition",
+    "error_analysis",
+    "learning_curve",
+    "noise",
+    "scorecard",
+    "tuned_weights",
+    "verification",
+    "weighting",
+)
 
 
 def log_dir_of(trainer: Any) -> Path:
@@ -61,7 +74,9 @@ def write_text(path: Path, text: str) -> None:
     )
 
 
-def write_outcomes(path: Path, task: Task, outcomes: Outcomes, ids: Array, extra: Mapping[str, Array | None]) -> None:
+def write_outcomes(
+    path: Path, task: "Task", outcomes: "Outcomes", ids: Array, extra: Mapping[str, Array | None]
+) -> None:
     """A row for each example. `extra` holds further columns, of which those that are None are left out."""
     import pyarrow
     from pyarrow import parquet

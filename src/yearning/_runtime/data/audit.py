@@ -47,7 +47,7 @@ class Auditor:
                 findings[name] = findings[name]._replace(notes=(*findings[name].notes, note))
         findings["train"] = Finding(self._objection_to_the_run(catalog))
         self._findings = {name: findings[name]._replace(is_augmented=name in augmented(splits)) for name in splits}
-        self._splits, self.descriptions = splits, {name: _describe(split) for name, split in splits.items()}
+        self._splits, self.descriptions = splits, {name: describe(split) for name, split in splits.items()}
         return self._findings
 
     def _differs(self, name: str, split: Split) -> bool:
@@ -75,7 +75,7 @@ def augmented(splits: Mapping[str, Split]) -> list[str]:
     return [name for name, s in splits.items() if s.is_random or (s.has_random_collate and not is_task_random)]
 
 
-def _describe(split: Split) -> dict[str, Any]:
+def describe(split: Split) -> dict[str, Any]:
     return {
         "fingerprint": split.fingerprint,
         "examples": len(split),

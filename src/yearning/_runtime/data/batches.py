@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
 def leaves(item: Any) -> Iterator[Any]:
     """The arrays, lists of plain values, and other single values inside a batch or an example."""
-    if isinstance(item, Tensor | np.ndarray | str | bytes | Number) or _is_flat_list(item):
+    if isinstance(item, Tensor | np.ndarray | str | bytes | Number) or is_flat_list(item):
         yield item
     elif isinstance(item, list | tuple | Mapping):
         for part in item.values() if isinstance(item, Mapping) else item:
@@ -42,7 +42,7 @@ def leaves(item: Any) -> Iterator[Any]:
 
 def rebuilt(item: Any, change: Callable[[Any], Any]) -> Any:
     """A new batch of the same structure, with `change` applied to its arrays and lists of plain values."""
-    if isinstance(item, Tensor | np.ndarray) or _is_flat_list(item):
+    if isinstance(item, Tensor | np.ndarray) or is_flat_list(item):
         return change(item)
     if isinstance(item, list | tuple):
         parts = [rebuilt(part, change) for part in item]
@@ -161,7 +161,7 @@ def _dense(leaf: Any) -> Any:
     return leaf.to_dense() if isinstance(leaf, Tensor) and leaf.layout != torch.strided else leaf
 
 
-def _is_flat_list(item: Any) -> bool:
+def is_flat_list(item: Any) -> bool:
     if not isinstance(item, list | tuple) or not item:
         return False
     return isinstance(item[0], str | int | float) and len(set(map(type, item))) == 1

@@ -96,3 +96,16 @@ class Fetcher:
         workers = self._recipe.workers if in_workers or self._needs_workers else {}
         batches = [self._indices[group].tolist() for group in groups]
         return DataLoader(self._dataset, batch_sampler=batches, collate_fn=collate, **workers)
+
+
+def dataset_of(source: Any) -> Any:
+    return source.dataset if isinstance(source, DataLoader) else source
+
+
+def examples_by_index(source: Any, ids: Array) -> list[Any]:
+    if not len(ids):
+        return []
+    fetcher = Fetcher(dataset_of(source), ids, Recipe.of(source))
+    with fetcher.undisturbed():
+        fetcher.find_where_it_can_be_read()
+        return fetcher.examples()

@@ -101,6 +101,10 @@ class IndexedSplit(Split):
         is_possible = self.has_index_ids and not self.is_random and not self.has_random_collate
         return self._collated([rotated(self._probe_positions()[0])])[0] if is_possible else None
 
+    def single_batches(self) -> list[Any]:
+        """Each is collated alone, so it has no other example's padding."""
+        return [batch.data for batch in self._collated(list(self._fetcher.spread(_PROBE_EXAMPLES)[:, None]))]
+
     def has_changed(self) -> bool:
         if len(self.dataset) != self._length:
             return True

@@ -11,10 +11,11 @@ from yearning._runtime.data.batches import field_of
 
 Path = Sequence[str | int]  # keys, each into the last one's value
 
-_USUAL_NAMES = (
+USUAL_NAMES = (
     *("input_values", "pixel_values", "input_ids", "audio", "waveform", "image", "text", "x", "input", "inputs"),
     *("waveforms", "images", "features"),
 )
+USUAL_LABELS = ("label", "labels", "target", "targets", "y")
 _USUAL_LENGTHS = ("lengths", "length", "attention_mask")
 
 
@@ -26,7 +27,7 @@ def path_in(batch: Any, field: Any) -> Path:
         return [0]
     if not (names := _names(batch)):
         return []
-    found = [name for name in names if name in _USUAL_NAMES] or [n for n in names if _is_dense(field_of(batch, n))]
+    found = [name for name in names if name in USUAL_NAMES] or [n for n in names if _is_dense(field_of(batch, n))]
     if len(found) != 1:
         raise ValueError(f"Which of the batch's fields {names} is the input? Name it with `field=`.")
     return found

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from yearning._runtime.data.batches import Batch, field_of
+from yearning._runtime.data.batches import Batch, field_of, taken
 from yearning._runtime.data.origins import Origins, count_shared
 from yearning._runtime.ranks import Ranks
 from yearning.analysis.arrays import Array, per_example
@@ -79,6 +79,11 @@ class Split(ABC):
     def joined_batches(self, most_rows: int) -> Iterator[Batch] | None:
         """The examples of `batches` in fewer, larger batches, if that is possible and worth it."""
         return None
+
+    def single_batches(self) -> list[Any]:
+        """A few batches of one example each."""
+        data, rows, _ = self.probe_batches()[0]
+        return [taken(data, np.array([row]), rows) for row in range(rows)]
 
     def population_hashes(self) -> Array:
         """The hashes of as much of the population as is cheap to read."""

@@ -17,9 +17,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import distributed, nn
 from torch.nn.parameter import is_lazy
 
-from yearning._runtime.isolation import uncompiled, undisturbed
+from yearning._runtime.isolation import undisturbed
 from yearning._runtime.kinds import is_kind
 from yearning._runtime.lightning_private import summing_gradients_in
+from yearning.analysis.modes import uncompiled
 
 
 @contextmanager

@@ -11,14 +11,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from yearning._runtime.data import place
 from yearning._runtime.data.batches import field_of
+from yearning._runtime.data.fetcher import examples_by_index
 from yearning._runtime.data.recipe import is_indexed
-from yearning._runtime.reviewing.examples import checks_by_index, examples_by_index
+from yearning._runtime.reviewing.examples import checks_by_index
 from yearning.analysis.arrays import to_numpy
 from yearning.analysis.review.naming import Names
 from yearning.analysis.review.reading import SheetError, read_sheet
 from yearning.analysis.review.sheet import MOST_OTHER_LABELS, Row, Sheet, are_same_label, as_number
-
-_USUAL_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 class Corrected(Dataset[Any]):
@@ -115,7 +114,7 @@ def _check_ids(sheet: Sheet, length: int) -> None:
 
 def _label_field(example: Any, field: int | str | None) -> int | str:
     if field is None and isinstance(example, Mapping):
-        field = next((key for key in _USUAL_KEYS if key in example), "label")
+        field = next((key for key in place.USUAL_LABELS if key in example), "label")
     field = 1 if field is None else field
     place.read(example, [field], "field")
     return field

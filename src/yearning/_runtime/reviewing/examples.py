@@ -8,21 +8,15 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from yearning._runtime.data import batches, place
-from yearning._runtime.data.fetcher import Fetcher
-from yearning._runtime.data.recipe import Recipe
+from yearning._runtime.data.fetcher import examples_by_index
 from yearning._runtime.data.split import Split
 from yearning._runtime.ranks import Ranks
 from yearning.analysis.arrays import Array, to_numpy
 
 _MOST_COLUMNS = 32
 _JOINED_BYTES = 2**22
-
-
-def dataset_of(source: Any) -> Any:
-    return source.dataset if isinstance(source, DataLoader) else source
 
 
 def check_of(example: Any) -> str:
@@ -34,15 +28,6 @@ def check_of(example: Any) -> str:
 
 def checks_by_index(source: Any, ids: list[int]) -> list[str]:
     return list(map(check_of, examples_by_index(source, np.array(ids))))
-
-
-def examples_by_index(source: Any, ids: Array) -> list[Any]:
-    if not len(ids):
-        return []
-    fetcher = Fetcher(dataset_of(source), ids, Recipe.of(source))
-    with fetcher.undisturbed():
-        fetcher.find_where_it_can_be_read()
-        return fetcher.examples()
 
 
 def examples_at(split: Split, positions: Array, ranks: Ranks) -> list[Any]:

@@ -7,9 +7,9 @@ import numpy as np
 from lightning.pytorch import Trainer
 
 from yearning._runtime.data.catalog import Catalog
+from yearning._runtime.data.fetcher import dataset_of, examples_by_index
 from yearning._runtime.data.split import Split
 from yearning._runtime.options import Options
-from yearning._runtime.reviewing.examples import dataset_of, examples_by_index
 from yearning._runtime.reviewing.listener import Listener
 from yearning._runtime.tally import Evaluation
 from yearning.analysis.arrays import Array

@@ -8,6 +8,7 @@ from yearning.analysis.decomposition.summary import summarize
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimates
+from yearning.analysis.thresholds.result import Threshold
 from yearning.analysis.weighting.result import Source
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Decomposition(Result):
         dev_sets: with several dev sets, the result for each. The other fields describe the first.
         epoch, step: the Trainer's `current_epoch` and `global_step` at the measurement.
         sources: under `LossWeighting`, each source's share of the weight and its train error.
+        threshold: if one of two classes is rare in dev, the best one for F1 on the probability of `rare_class`.
     """
 
     errors: Mapping[str, Estimate]
@@ -60,6 +62,8 @@ class Decomposition(Result):
     epoch: int | None = None
     step: int | None = None
     sources: Mapping[str, Source] = field(default_factory=dict)
+    threshold: Threshold | None = None
+    rare_class: int | None = None
 
     train_dev = _Entry("errors")
     test = _Entry("errors")
@@ -97,5 +101,6 @@ class Decomposition(Result):
             "metrics": {split: estimates(values) for split, values in data["metrics"].items()},
             "dev_sets": {name: Decomposition.from_dict(other) for name, other in data["dev_sets"].items()},
             "sources": Source.from_dicts(data.get("sources", {})),
+            "threshold": data.get("threshold") and Threshold.from_dict(data["threshold"]),
         }
         return Decomposition(**{**data, **revived})

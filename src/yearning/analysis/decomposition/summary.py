@@ -18,11 +18,19 @@ def summarize(result: "Decomposition") -> str:
     intervals = ", with 95% intervals" if any(e.low is not None for e in result.errors.values()) else ""
     heading = f"{result.error_name[0].upper()}{result.error_name[1:]}{when}{intervals}"
     if not result.dev_sets:
-        return "\n\n".join([heading, *_sections(result)])
+        return "\n\n".join([heading, *_sections(result), *_threshold(result)])
     parts = [heading, *_source_table(result)]
     for name, other in result.dev_sets.items():
         parts += [f"Dev set: {name}", *_sections(other)]
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *_threshold(result)])
+
+
+def _threshold(result: "Decomposition") -> list[str]:
+    if (found := result.threshold) is None:
+        return []
+    share = figure(found.positives / found.examples, is_rate=True)
+    about = f"Class {result.rare_class} is only {share} of dev, so judge by precision and recall."
+    return [wrap(f"{about} F1 is best if it is chosen at a probability of {found.threshold!r} or more:"), found.body()]
 
 
 def headline(result: "Decomposition") -> str:

@@ -1,18 +1,17 @@
 """Taking a person's work from one run's sheet into the next."""
 
-import zlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from yearning.analysis.arrays import Array, codes
+from yearning.analysis.arrays import Array
+from yearning.analysis.repeats import tell_examples_apart
 from yearning.analysis.review.origin import SUSPECTS, Origin
 from yearning.analysis.review.reading import SheetError
 from yearning.analysis.review.sheet import FIXED, MOST_OTHER_LABELS, NEW, SET_ASIDE, STILL_WRONG, Row, Sheet, column_key
 
-_TELLING_LABELS = 20_000
 _BEYOND_CHANCE = 1e-4
 
 
@@ -70,7 +69,7 @@ def check_labels(
     # Where one class is most of the data, other examples fit nearly as well.
     usual = float(np.mean([shares[int(row.id)] for row in rows])) if rows else 1.0
     chance = special.bdtr(len(others), len(rows), 1 - usual)
-    if not (is_vouched_for or (chance < _BEYOND_CHANCE and _tell_examples_apart(labels))):
+    if not (is_vouched_for or (chance < _BEYOND_CHANCE and tell_examples_apart(labels))):
         raise SheetError(
             f"The examples have changed since {sheet.name} was written. Its `label` column still fits, but labels as "
             "regular as these would fit other examples too. If only the preprocessing has changed, give "
@@ -99,11 +98,3 @@ def joined_tags(*lists: Iterable[str]) -> tuple[str, ...]:
     for tag in (tag for tags in lists for tag in tags):
         tags.setdefault(column_key(tag), tag)
     return tuple(tags.values())
-
-
-def _tell_examples_apart(labels: Array) -> bool:
-    """Sorted or periodic labels compress far better than the same labels shuffled."""
-    numbers = codes(labels[:_TELLING_LABELS]).astype(np.uint16)
-    orders = (numbers, np.random.default_rng(0).permutation(numbers), np.sort(numbers))
-    given, shuffled, in_order = (len(zlib.compress(order.tobytes())) for order in orders)
-    return given > 0.8 * shuffled and (given > 1.5 * in_order or numbers.max() > len(numbers) / 2)

@@ -127,7 +127,8 @@ class _Reader:
             if named.get("origin") or any(text.lower() in _YES - {"1"} for text in filled):
                 raise SheetError(f"{self._name}, row {number}, has no `id`. Put it back, or delete the row.")
             return None  # sums under the table
-        if stray := next((place for place, (key, text) in enumerate(cells, 1) if text and not key), None):
+        # The first may be the index that pandas saves.
+        if stray := next((place for place, (key, text) in enumerate(cells, 1) if text and not key and place > 1), None):
             raise SheetError(f"{self._name}, row {number}, has a value in column {stray}, which has no name. Name it.")
         if named.get("origin"):
             try:

@@ -1,0 +1,1 @@
+"""One metric to optimize, and others that need only be good enough."""

@@ -1,0 +1,1 @@
+"""Where to put the line between yes and no."""
