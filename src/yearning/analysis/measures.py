@@ -36,6 +36,17 @@ class Measurements:
         }
 
 
+def sure_error(measured: Measurements) -> Estimate | None:
+    """The error rate on the third of the examples of which the model is surest. Wrong labels keep it from zero."""
+    outcomes = measured.outcomes
+    is_known = np.isfinite(outcomes.confidence + outcomes.error)
+    if measured.task.name == "multilabel" or not is_known.any():
+        return None
+    rows = is_known & (outcomes.confidence >= np.quantile(outcomes.confidence[is_known], 2 / 3))
+    groups = None if measured.groups is None else measured.groups[rows]
+    return mean_estimate(outcomes.error[rows], outcomes.count[rows], groups=groups, is_rate=True)
+
+
 class Measure(ABC):
     name: str
     is_rate: bool

@@ -22,7 +22,7 @@ from yearning.analysis.decomposition import dev_sets
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import Goals, Measured
 from yearning.analysis.estimate import Estimate
-from yearning.analysis.measures import TaskError
+from yearning.analysis.measures import TaskError, sure_error
 from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.tasks import Task, TaskName
 from yearning.analysis.thresholds.skew import threshold_if_skewed
@@ -142,7 +142,10 @@ class ErrorDecomposition(Tracker[Decomposition]):
         sources = self._weigh(splits, evaluations)
         result = dev_sets.judge_each(splits, self._dev_names, self._goals, measure.name, is_rate=measure.is_rate)
         threshold, rare_class = threshold_if_skewed(evaluations[self._dev_names[0]])
-        result = self._publish(replace(result, sources=sources, threshold=threshold, rare_class=rare_class))
+        roles = {"train": "train", "train_dev": "train_dev", "dev": self._dev_names[0]}
+        sure = {role: sure_error(evaluations[name]) for role, name in roles.items() if name in evaluations}
+        result = replace(result, sources=sources, sure_errors={role: error for role, error in sure.items() if error})
+        result = self._publish(replace(result, threshold=threshold, rare_class=rare_class))
         self._evaluations = evaluations
         if self._runtime.stage == "fit":
             self._loss.flush(trainer)

@@ -45,6 +45,7 @@ class Decomposition(Result):
         dev_sets: with several dev sets, the result for each. The other fields describe the first.
         epoch, step: the Trainer's `current_epoch` and `global_step` at the measurement.
         sources: under `LossWeighting`, each source's share of the weight and its train error.
+        sure_errors: for classes, the error on the part of each split of which the model is surest.
         threshold: if one of two classes is rare in dev, the best one for F1 on the probability of `rare_class`.
     """
 
@@ -62,6 +63,7 @@ class Decomposition(Result):
     epoch: int | None = None
     step: int | None = None
     sources: Mapping[str, Source] = field(default_factory=dict)
+    sure_errors: Mapping[str, Estimate] = field(default_factory=dict)
     threshold: Threshold | None = None
     rare_class: int | None = None
 
@@ -101,6 +103,7 @@ class Decomposition(Result):
             "metrics": {split: estimates(values) for split, values in data["metrics"].items()},
             "dev_sets": {name: Decomposition.from_dict(other) for name, other in data["dev_sets"].items()},
             "sources": Source.from_dicts(data.get("sources", {})),
+            "sure_errors": estimates(data.get("sure_errors", {})),
             "threshold": data.get("threshold") and Threshold.from_dict(data["threshold"]),
         }
         return Decomposition(**{**data, **revived})
