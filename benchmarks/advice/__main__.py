@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy import stats
 
 import yearning as yn
 from benchmarks.advice.scenarios import CAUSES, REMEDIES, SCENARIOS, SET_ASIDE
@@ -38,12 +39,12 @@ def measure(case, data, work):
 
 
 def good_remedies(work, scenario, seeds):
-    """The one with the least dev error over the seeds, and any that `compare` can't tell from it."""
+    """The one with the least dev error over the seeds, and any that a paired t-test can't tell from it."""
     tried = [np.load(folder_of(work, scenario, seed) / "remedies.npz") for seed in seeds]
     errors = {name: np.array([run[name].mean() for run in tried]) for name in ("nothing", *REMEDIES)}
     best = min(REMEDIES, key=lambda name: errors[name].mean())
     # Each seed has a dev set of its own, shared by the remedies, so the seeds are the pairs.
-    good = {name for name in REMEDIES if yn.compare(errors[name], errors[best]).verdict != "b_is_better"}
+    good = {name for name in REMEDIES if not stats.ttest_rel(errors[name], errors[best]).pvalue < 0.05}
     return best, good, {name: error.mean() for name, error in errors.items()}
 
 

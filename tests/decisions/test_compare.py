@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -42,7 +43,7 @@ def test_losses_get_scipys_paired_test():
 
 
 @pytest.mark.parametrize(
-    ("n", "only_a", "only_b"), [(50, 0.05, 0.05), (300, 0.05, 0), (300, 0.02, 0.005), (5_000, 0.1, 0.06)]
+    ("n", "only_a", "only_b"), [(50, 0.05, 0.05), (300, 0.05, 0), (1_000, 0.003, 0.0005), (5_000, 0.1, 0.06)]
 )
 def test_the_interval_covers(n, only_a, only_b):
     counts = np.random.default_rng(0).multinomial(n, [only_a, only_b, 1 - only_a - only_b], 2_000)
@@ -52,7 +53,15 @@ def test_the_interval_covers(n, only_a, only_b):
 
 @pytest.mark.parametrize(
     ("seeds", "luck", "group"),
-    [((1, 1), 0, 1), ((1, 1), 0, 20), ((3, 3), 0.3, 1), ((2, 5), 0.1, 1), ((1, 4), 0.3, 1), ((5, 5), 0, 1)],
+    [
+        ((1, 1), 0, 1),
+        ((1, 1), 0, 20),
+        ((3, 3), 0.3, 1),
+        ((2, 5), 0.1, 1),
+        ((1, 4), 0.3, 1),
+        ((5, 5), 0, 1),
+        ((2, 10), 0.3, 1),
+    ],
 )
 def test_equal_recipes_raise_at_most_five_percent_false_alarms(seeds, luck, group):
     def alarm(generator):
@@ -126,7 +135,7 @@ def test_runs_give_what_their_errors_do_and_how_each_gap_moved(capsys):
 
 def test_other_preprocessing_and_the_other_callback_will_do():
     rescaled = fit(range(9), dev=Examples(DEV, lambda x, y: (2 * x, y)))
-    result = yn.compare(rescaled, analysed(DEV, verbose=False).run_dir)
+    result = yn.compare(rescaled, analysed(DEV, verbose=False).run_dir, same_examples=True)
     assert (result.difference.value, "preprocessed otherwise" in result.notes[0]) == (9 / 400, True)
 
 
@@ -157,6 +166,8 @@ def test_runs_on_different_dev_sets_are_refused():
         (lambda: yn.compare([0, np.nan], [0, 1]), "`errors_a` is nan at row 1"),
         (lambda: yn.compare(np.zeros((50, 3)), np.zeros(50)), "a row for each seed"),
         (lambda: yn.compare([[0, 1], [0]], [0, 1]), "seeds of `errors_a`"),
+        (lambda: yn.compare([0.2, 0.21, 0.19], [0.1, 0.11, 0.12]), "each seed's error rate"),
+        (lambda: yn.compare(pd.Series([0, 1]), pd.Series([1, 0], [1, 0])), "differ in their index"),
         (lambda: yn.compare("nowhere", "else"), "nowhere does not exist"),
         (lambda: yn.dev_set_size(difference=0.02, disagreement=0.01), "can't differ by more"),
         (lambda: yn.dev_set_size(difference=0.01, disagreement=0.02, power=80), "not a percent"),

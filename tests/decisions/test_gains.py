@@ -79,6 +79,14 @@ def test_scores_for_each_example_give_paired_intervals():
     assert yn.ablation(in_turn(errors), ["a"], maximize=False).gains["a"] == yn.compare(*errors[::-1]).difference
 
 
+def test_the_headline_compares_gains_pair_by_pair_and_names_what_harms():
+    common, own = np.random.default_rng(0).normal(size=(2, 400))
+    scores = {"": -common, "a": 0.35 + own / 100, "b": np.full(400, 0.3), "c": -common - 1}
+    result = yn.ceiling_analysis(lambda names: scores["".join(names)], list("abc"), maximize=True, order="alone")
+    assert result.gains["a"].low < result.gains["b"].value
+    assert result.headline() == "A perfect 'a' would win the most. The system is worse with a perfect c."
+
+
 def noisy(removed):
     return torch.randn(3)[len(removed)].item() - 5 * len(removed)
 

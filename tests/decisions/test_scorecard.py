@@ -73,6 +73,35 @@ def test_a_metric_of_the_training_epoch_is_that_epochs():
     assert [old.score for old in card.history] == losses
 
 
+@pytest.mark.parametrize("batches", [0, 1.0])
+def test_a_metric_of_the_modules_last_hook_is_that_epochs_too(batches):
+    class Late(Classifier):
+        def on_train_epoch_end(self):
+            self.log("late", [1.0, 5.0, 2.0][self.current_epoch])
+
+    saver = ModelCheckpoint(".", monitor="yearning/score", mode="max")
+    fitter = fitted(yn.Scorecard(maximize="late"), saver, module=Late, limit_val_batches=batches)
+    assert (torch.load(saver.best_model_path)["epoch"], saver.best_model_score) == (1, 5)
+    assert "on_train_epoch_end" not in vars(fitter.model)
+
+
+@pytest.mark.parametrize("schedule", [{"check_val_every_n_epoch": 2}, {"val_check_interval": 4}])
+def test_a_metric_that_would_be_stale_or_never_comes_is_refused_on_any_schedule(schedule):
+    with pytest.raises(ValueError, match="metric of the training epoch"):
+        fitted(yn.Scorecard(minimize="train_loss_epoch"), **schedule)
+    with pytest.raises(ValueError, match="needs 'bleu'"):
+        fitted(yn.Scorecard(maximize="bleu"), **schedule)
+
+
+def test_resuming_with_other_limits_is_refused():
+    fitted(yn.Scorecard(maximize="accuracy"), saver := ModelCheckpoint(".", monitor="yearning/score", mode="max"))
+    fitter = trainer(
+        yn.Scorecard(maximize="accuracy", satisfice={"ms": "< 90"}), saver, enable_checkpointing=True, max_epochs=5
+    )
+    with pytest.raises(ValueError, match="other metrics or limits"):
+        fitter.fit(Scripted(), loader(TRAIN), loader(DEV), ckpt_path=saver.best_model_path)
+
+
 def test_latency_is_of_one_example_without_the_loss_and_size_is_the_checkpoints():
     rows = []
 
@@ -111,7 +140,7 @@ def test_the_call_to_time_can_be_given_and_a_trained_model_scored():
         (lambda: [yn.Scorecard(maximize="accuracy", satisfice={"latency": "< 1"})], "measures latency_ms"),
         (lambda: [yn.Scorecard(maximize="accuracy"), ModelCheckpoint(monitor="yearning/score")], "mode='max'"),
         (lambda: [yn.Scorecard(maximize="accuracy", satisfice={"ms": 100})], "which side is good enough"),
-        (lambda: [yn.Scorecard(maximize="accuracy", minimize="ms")], "Name one logged metric"),
+        (lambda: [yn.Scorecard(maximize="accuracy", minimize="ms")], "give its name"),
     ],
 )
 def test_bad_input_is_refused_before_training(callbacks, message):

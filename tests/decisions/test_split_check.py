@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import Subset, SubsetRandomSampler, TensorDataset
 
 import yearning as yn
 from tests.support import Examples, Stream, blobs, loader
@@ -27,6 +27,18 @@ def test_shared_inputs_are_listed(form):
     assert "2 of the 32 examples of test" in str(result)
 
 
+@pytest.mark.parametrize("dev", ["arrays", "tables", "dicts in a loader"])
+def test_copies_are_found_in_another_container_or_precision(dev):
+    assert yn.check_splits(train=POOL[:50][0].double(), dev=FORMS[dev]([60, 49])).shared["dev"]["train"] == (1,)
+
+
+def test_a_tables_field_and_a_loaders_sampler_say_what_to_compare():
+    table = pd.DataFrame({"text": ["a", "b"], "label": 0})
+    assert yn.check_splits(train=["b"], dev=table.assign(label=1), field="text").shared["dev"]["train"] == (1,)
+    train, dev = (loader(POOL, sampler=SubsetRandomSampler(rows)) for rows in (range(50), range(50, 90)))
+    assert yn.check_splits(train=train, dev=dev).verdict == "fine"
+
+
 def test_augmentation_hides_no_shared_index():
     noisy = Examples(POOL, lambda x, y: (x + torch.randn(6), y))
     assert yn.check_splits(train=Subset(noisy, range(50)), dev=Subset(noisy, [60, 49])).shared["dev"]["train"] == (1,)
@@ -48,6 +60,7 @@ def test_a_shift_in_inputs_or_labels_is_found_and_a_random_split_is_fine():
     ("splits", "message"),
     [
         ({"dev": POOL}, "two or more"),
+        ({"dev": POOL, "train": ["a"]}, "texts in train, numbers in dev"),
         ({"dev": POOL, "test": Stream(POOL)}, "not a stream"),
         ({"dev": [torch.ones(2, size) for size in range(1, 30)], "test": [torch.zeros(2, 2)] * 30}, "embed="),
     ],

@@ -52,3 +52,16 @@ def checked_costs(costs: Array, name: str) -> Array:
     if costs.dtype.kind not in "biuf" or not np.isfinite(costs).all() or (costs < 0).any() or not costs.any():
         raise ValueError(f"`{name}` must be finite numbers, none negative and not all zero.")
     return costs.astype(np.float64)
+
+
+def refuse_misaligned(*inputs: Any) -> None:
+    """Rows and columns are matched by position, where pandas would match them by their labels."""
+    for axis in ("index", "columns"):
+        found = [getattr(item, axis) for item in inputs if hasattr(item, "iloc") and hasattr(item, axis)]
+        for labels in found[1:]:
+            is_comparable = len(labels) == len(found[0]) and (axis == "index" or set(labels) == set(found[0]))
+            if is_comparable and not labels.equals(found[0]):
+                raise ValueError(
+                    f"The pandas inputs differ in their {axis}, but go by position here. Align them with `.loc`, or "
+                    "give `.to_numpy()` if they are in the same order."
+                )

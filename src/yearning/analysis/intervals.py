@@ -9,7 +9,7 @@ from yearning.analysis.arrays import Array, codes
 from yearning.analysis.estimate import Estimate
 
 _TAIL = 0.025
-_NORMAL_QUANTILE = 1.959963984540054
+NORMAL_QUANTILE = 1.959963984540054
 
 
 def mean_estimate(
@@ -115,7 +115,7 @@ def jackknife_estimate(
         trials = min(most_trials, value * (1 - value) / variance if variance > 1e-18 and 0 < value < 1 else units)
         return Estimate(value, rate_estimate(least, trials).low, rate_estimate(most, trials).high)
 
-    margin = _NORMAL_QUANTILE * math.sqrt(variance)
+    margin = NORMAL_QUANTILE * math.sqrt(variance)
     # Losses are skewed: a sample that missed the rare large ones looks both smaller and steadier.
     skew = margin**2 / value if value > margin else margin
     return Estimate(value, least - margin, most + margin + skew)
@@ -123,4 +123,4 @@ def jackknife_estimate(
 
 def _student_widening(units: int) -> float:
     """The factor on a variance that was itself estimated from few units."""
-    return float(special.stdtrit(units - 1, 1 - _TAIL) / _NORMAL_QUANTILE) ** 2
+    return float(special.stdtrit(units - 1, 1 - _TAIL) / NORMAL_QUANTILE) ** 2

@@ -38,6 +38,7 @@ class Observer(Callback, ABC):
         self.options = options
         self._name, self._verbose = name, verbose
         self._label = name or f"unplaced-{id(self)}"  # an unnamed one is numbered once its Trainer is known
+        self._is_placed = name is not None
         self._run_dir: Path | None = None
         self._handover = Handover()
         self._led: list[Observer] = []
@@ -210,7 +211,7 @@ class Observer(Callback, ABC):
         self._label = self._name or ("" if number == 1 else str(number))
         if self._label in (other._label for other in siblings[: number - 1]):
             raise ValueError(f"Two {type(self).__name__} callbacks are named {self._label!r}. Rename one.")
-        self._runtime = runtime
+        self._runtime, self._is_placed = runtime, True
         if runtime.stage == "fit":
             self._run_dir = None
         self._start(afresh=runtime.stage == "fit" and runtime.trainer.global_step == 0)

@@ -4,6 +4,7 @@ import difflib
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from torch.nn.parameter import is_lazy
 
 from yearning._runtime import footprint, scalars
 from yearning._runtime.footprint import LATENCY, PARAMETERS, SIZE
-from yearning._runtime.kinds import callbacks_of
+from yearning._runtime.kinds import callbacks_of, overrides
 from yearning._runtime.options import Options
+from yearning._runtime.wrapping import wrapping
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.scoring.criteria import Criteria
 from yearning.analysis.scoring.result import Card, Verdict
@@ -24,6 +26,10 @@ from yearning.report.failures import reporting
 from yearning.report.tensorboard import Board
 
 _MEASURED = (LATENCY, SIZE, PARAMETERS)
+_LATE = (
+    "The Scorecard has a metric of the training epoch, which is out of date whenever validation is not at the end of "
+    "every epoch. Log it in validation, or validate once an epoch."
+)
 
 
 class Scorecard(Tracker[Card]):
@@ -58,12 +64,12 @@ class Scorecard(Tracker[Card]):
         self._criteria = Criteria.of(maximize, minimize, satisfice)
         self._stopwatch = footprint.Stopwatch(infer, dev)
         self._validated_at: int | None = None
-        self._has_waited = False
+        self._has_late_metrics = False  # logged by the training epoch, after its validation
 
     @property
     def monitor(self) -> str:
         """The name of its scalar."""
-        return f"{'yearning' if self._label.startswith('unplaced') else self._prefix}/score"
+        return f"{self._prefix if self._is_placed else 'yearning'}/score"
 
     @property
     def mode(self) -> str:
@@ -87,6 +93,12 @@ class Scorecard(Tracker[Card]):
             raise ValueError(
                 f"Whatever monitors {self.monitor} must have `mode={self.mode!r}`, or it would go by the worst model."
             )
+        is_monitored = any(name == self.monitor for name, _ in scalars.monitors(trainer))
+        if is_monitored and any(old.criteria != self._criteria for old in self._history):
+            raise ValueError(
+                "The checkpoint's Scorecard had other metrics or limits, and its best score would stand. Give this one "
+                "a `name=`, and monitor its `.monitor`."
+            )
         # The score needs all that validation logs, so it comes in the very hook where EarlyStopping looks.
         listed = callbacks_of(trainer)
         early = [item for item in listed[: listed.index(self)] if getattr(item, "monitor", None) == self.monitor]
@@ -97,22 +109,50 @@ class Scorecard(Tracker[Card]):
             self._measured(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.sanity_checking:
-            self._validated_at = trainer.global_step
-            self._score(trainer, can_wait=self._runtime.stage == "fit")
+        if trainer.sanity_checking:
+            return
+        if self._validated_at is None and self._runtime.stage == "fit":
+            self._has_late_metrics |= bool(self._runtime.ranks.from_first(lambda: self._missing(trainer)))
+        self._validated_at = trainer.global_step
+        if self._has_late_metrics:  # they would be those of the epoch before
+            scalars.keep_monitors_running(trainer, self.monitor)
+        else:
+            self._score(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_epoch_end(trainer, pl_module)
-        is_ours = all(name in _MEASURED or name.startswith("yearning/") for name in self._criteria.metrics)
-        if (
-            self._validated_at == trainer.global_step
-            or not trainer.enable_validation
-            or (is_ours and _is_ending(trainer))
-        ):
-            self._score(trainer, can_wait=not self._has_waited and not trainer.enable_validation)
-            self._has_waited = True
+        if not overrides(pl_module, "on_train_epoch_end"):
+            self._end_epoch(trainer)
+            return
+
+        def after_the_modules(hook: Callable[[], None]) -> None:
+            """The module's hook, which may log, comes after ours and before the monitors'."""
+            undo.close()
+            hook()
+            self._end_epoch(trainer)
+
+        undo = ExitStack()
+        undo.enter_context(wrapping(pl_module, "on_train_epoch_end", after_the_modules))
+
+    def _end_epoch(self, trainer: Trainer) -> None:
+        logged = [name for name in self._criteria.metrics if name not in _MEASURED and not name.startswith("yearning/")]
+        if self._validated_at is None:
+            self._has_late_metrics |= any(name in trainer.callback_metrics for name in logged)
+        is_validated = self._validated_at == trainer.global_step or not trainer.enable_validation
+        is_once_an_epoch = trainer.check_val_every_n_epoch == 1 and trainer.val_check_interval == 1.0
+        is_overdue = self._validated_at is not None and self._runtime.ranks.from_first(lambda: self._missing(trainer))
+        if self._has_late_metrics and trainer.enable_validation and not (is_once_an_epoch or is_overdue):
+            self._refuse(trainer, _LATE)
+        elif is_validated or is_overdue or (not logged and _is_ending(trainer)):
+            self._score(trainer)
         elif not self._history or _is_ending(trainer):  # weights that were not validated must not get an earlier score
             scalars.keep_monitors_running(trainer, self.monitor)
+
+    def _refuse(self, trainer: Trainer, reason: str) -> None:
+        scalars.keep_monitors_running(trainer, self.monitor)
+        if self._runtime.stage != "fit" or not (self._history or _is_ending(trainer)):
+            raise ValueError(reason)
+        warnings.warn(f"yearning has no score: {reason}", stacklevel=1)  # stopping now would cost the run
 
     def _missing(self, trainer: Trainer) -> list[str]:
         return [name for name in self._criteria.metrics if name not in (*trainer.callback_metrics, *_MEASURED)]
@@ -134,16 +174,10 @@ class Scorecard(Tracker[Card]):
             )
         return measured
 
-    def _score(self, trainer: Trainer, *, can_wait: bool) -> None:
-        """`can_wait`: for what is logged at the end of the epoch."""
+    def _score(self, trainer: Trainer) -> None:
         ranks, criteria = self._runtime.ranks, self._criteria
         if missing := ranks.from_first(lambda: self._missing(trainer)):
-            scalars.keep_monitors_running(trainer, self.monitor)
-            is_over = self._runtime.stage == "fit" and _is_ending(trainer)
-            if not can_wait and (self._history or is_over):  # stopping now would cost the run
-                warnings.warn(f"yearning has no score: {self._unknown(missing[0], trainer)}", stacklevel=1)
-            elif not can_wait:
-                raise ValueError(self._unknown(missing[0], trainer))
+            self._refuse(trainer, self._unknown(missing[0], trainer))
             return
         with reporting("score the model"):
             logged = trainer.callback_metrics
@@ -189,7 +223,7 @@ class Scorecard(Tracker[Card]):
 
     def _start(self, *, afresh: bool) -> None:
         super()._start(afresh=afresh)
-        self._validated_at, self._has_waited = None, False
+        self._validated_at, self._has_late_metrics = None, False
 
     def _save(self, folder: Path, board: Board) -> None:
         files.write_document(folder / f"{self._staged(folder, 'scorecard')}.json", self._state())

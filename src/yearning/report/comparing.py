@@ -15,7 +15,6 @@ from yearning.analysis.comparison.function import compare_errors, compare_outcom
 from yearning.analysis.comparison.result import Comparison
 from yearning.analysis.decomposition.gaps import GAPS
 from yearning.analysis.estimate import Estimate
-from yearning.analysis.repeats import tell_examples_apart
 from yearning.analysis.text import printable
 from yearning.report.runs import Location, RunError, find_folder, read_columns, read_document
 
@@ -62,7 +61,7 @@ class _Run:
             result = document["result"]
             self.files, self.splits = dict(document["outcomes"]), dict(document["splits"])
             self.error_name, self.is_rate = result["error_name"], document["task"] != "regression"
-            self.when = "after its fit" if result["step"] is None else f"at step {result['step']:,}"
+            self.when = f"as in {self.path.name}" if result["step"] is None else f"at its last step, {result['step']:,}"
             self.task_error = document.get("task_error", self.error_name)
             self.is_withheld, self.is_weighted = result["verdict"] == "withheld", bool(result.get("sources"))
             result = result.get("dev_sets", {}).get(split, result)
@@ -129,8 +128,9 @@ def _compare_runs(a: Sequence[_Run], b: Sequence[_Run], split: str, *, is_vouche
         raise RunError("The runs of one side make exactly the same mistakes. Give each its own seed, or give just one.")
     result = compare_outcomes(*outcomes, is_rate=first.is_rate)
     ids = first.columns(split)["id"]
-    steps = [" or ".join(dict.fromkeys(run.when for run in side)) for side in (a, b)]
-    notes.append(f"Each run is taken at its last measurement: A {steps[0]}, and B {steps[1]}.")
+    for title, side in (("A", a), ("B", b)):
+        when = " or ".join(dict.fromkeys(run.when for run in side))
+        notes.append(f"{title} is {', '.join(run.name for run in side)}, on {split} {when}.")
     return replace(
         result,
         fixed=ids[result.fixed],
@@ -149,14 +149,14 @@ def _are_the_same(first: _Run, other: _Run, split: str) -> bool:
 def _check_other_inputs(first: _Run, other: _Run, split: str, *, is_vouched_for: bool) -> None:
     ours, theirs = first.columns(split), other.columns(split)
     which = f"{first.name} and {other.name} are on different {split} sets"
-    fix = "Evaluate both on the same one, with `trainer.validate`."
+    fix = "Evaluate both on the same one, with `trainer.validate`, and give the JSON files that it writes."
     if not np.array_equal(ours["id"], theirs["id"]):
         raise RunError(f"{which}, of {len(ours['id']):,} and {len(theirs['id']):,} examples. {fix}")
     labels = ours.get("label"), theirs.get("label")
     has_labels = labels[0] is not None and labels[1] is not None
     if has_labels and (others := np.flatnonzero((labels[0] != labels[1]) & (ours["count"] > 0))).size:
         raise RunError(f"{which}: {len(others):,} labels differ, the first at id {ours['id'][others[0]]}. {fix}")
-    if not (is_vouched_for or (has_labels and tell_examples_apart(ours["label"]))):
+    if not is_vouched_for:
         raise RunError(
             f"{which}: the inputs differ. {fix} If only their preprocessing does, give "
             "`same_examples=True`, or `--same-examples`."

@@ -28,7 +28,11 @@ def find_folder(location: Location) -> Path:
     found = sorted(folder for folder in folders if folder.is_dir() and any(map(_is_ours, folder.glob("*.json"))))
     if len(found) != 1:
         listed = ", ".join(printable(folder.relative_to(path)) for folder in found[:5]) + ", ..." * (len(found) > 5)
-        cause = f"holds {len(found)} runs: {listed}. Name one" if found else "holds no results of yearning"
+        cause = (
+            f"holds {len(found)} runs: {listed}. Name one"
+            if found
+            else "holds no results. Give the Trainer a callback of yearning"
+        )
         raise RunError(f"{printable(path)} {cause}.")
     return found[0]
 

@@ -15,9 +15,8 @@ from yearning._runtime.isolation import undisturbed
 from yearning._runtime.refit import signature
 from yearning._runtime.refit.description import setting
 from yearning.analysis.arguments import check_count
-from yearning.analysis.arrays import per_example
 from yearning.analysis.gains.design import Order, design
-from yearning.analysis.gains.estimation import Score, gains_of, has_seeds
+from yearning.analysis.gains.estimation import Score, Scores
 from yearning.analysis.gains.result import Gains
 from yearning.sweeps.crew import CrewRequest
 from yearning.sweeps.jobs import Job, Report
@@ -129,26 +128,32 @@ class _Request:
                 )
             if count * len(trials) > _MOST_VALUES:
                 raise ValueError(f"That is over {_MOST_VALUES:,} scores in all. Use fewer examples, or `orders`.")
-            groups = None if groups is None else per_example(groups, "groups", count)
             scores.append(score)
-        by_configuration = [scores[start : start + self.repeats] for start in range(0, len(scores), self.repeats)]
-        means = np.array([[score.values.mean(dtype=np.float64) for score in row] for row in by_configuration])
-        gains = gains_of(plan, by_configuration, 1 if (self.kind == "ceiling") == maximize else -1, groups)
+        rows = [scores[start : start + self.repeats] for start in range(0, len(scores), self.repeats)]
+        table, sign = Scores(plan, rows, groups), 1 if (self.kind == "ceiling") == maximize else -1
+        gains = [table.gain(row) for row in sign * np.eye(len(parts))]
         notes = {
+            "Each row keeps the changes above it, so gains depend on the order. `order='average'` removes that.": (
+                self.order == "given" and len(parts) > 1
+            ),
             "Bare scores are taken as exact. For intervals, return one for each example, or give `repeats`.": (
-                count == 1 and not has_seeds(means) and not scores[0].variance
+                count == 1 and not table.has_seeds and not scores[0].variance
             ),
             "The repeats are identical, so `evaluate` must be fixing its own seed.": self.repeats > 1
-            and not has_seeds(means),
+            and not table.has_seeds,
             "If `evaluate` trains a model, another seed may move the gains: give `repeats`.": (
                 self.kind == "ablation" and self.repeats == 1 and count > 1
             ),
-            "Gains depend on the order. `order='average'` removes that.": self.order == "given"
-            and self.kind == "ablation",
         }
-        evaluated = tuple(zip(changed, means.mean(1).tolist(), strict=True))
-        applying = tuple(note for note, applies in notes.items() if applies)
-        return Gains(self.kind, self.order, bool(maximize), dict(zip(parts, gains, strict=True)), evaluated, applying)
+        return Gains(
+            self.kind,
+            self.order,
+            bool(maximize),
+            gains=dict(zip(parts, gains, strict=True)),
+            leaders=tuple(parts[place] for place in table.leaders(gains, sign)),
+            evaluated=tuple(zip(changed, table.means.mean(1).tolist(), strict=True)),
+            notes=tuple(note for note, applies in notes.items() if applies),
+        )
 
     def _checked(self, given: Sequence[str], option: str) -> list[str]:
         parts = [] if isinstance(given, str) else list(given)

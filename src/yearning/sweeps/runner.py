@@ -40,7 +40,7 @@ class Sweep:
 
     def run(self, title: str, *, verbose: bool, show_progress: bool) -> None:
         jobs = sorted((job for job in self.jobs if job.name not in self.results), key=lambda job: -job.cost)
-        if verbose and self.ranks.rank == 0 and self.jobs:
+        if verbose and self.ranks.rank == 0 and jobs:
             kept = f", {len(self.results)} done already" if self.results else ""
             where = f"resume_dir={str(self.store.folder)!r}"
             terminal.say(f"{title}: {len(self.jobs)} to fit{kept}. If it is cut short, go on with {where}")

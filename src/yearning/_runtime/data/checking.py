@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 
 from yearning._runtime.data import batches, place
 from yearning._runtime.data.fetcher import dataset_of, examples_by_index
 from yearning._runtime.data.origins import as_array, backing_tensors, origins
-from yearning._runtime.data.recipe import is_indexed
+from yearning._runtime.data.recipe import is_indexed, population
+from yearning._runtime.ranks import Ranks
 from yearning.analysis.arrays import Array, to_numpy
 from yearning.analysis.importance.function import importance_weights
 from yearning.analysis.importance.inputs import Embed
@@ -28,6 +29,7 @@ class _Read(NamedTuple):
     hashes: Array
     inputs: Any  # a sample
     labels: Array | None
+    kind: str  # only inputs of one kind can be found equal
 
 
 def check_splits(
@@ -54,13 +56,20 @@ def check_splits(
     splits = {name: data for name, data in given.items() if data is not None}
     if len(splits) < 2:
         raise ValueError("Give two or more of `train`, `train_dev`, `dev` and `test`.")
-    read = {name: _read(name, data, field) for name, data in splits.items()}
+    tables = [data for data in splits.values() if hasattr(data, "columns")]
+    splits = {name: _as_examples(name, data, field, tables[:1]) for name, data in splits.items()}
+    read = {name: _read(data, None if tables else field) for name, data in splits.items()}
+    if len({item.kind for item in read.values()}) > 1:
+        kinds = ", ".join(f"{item.kind} in {name}" for name, item in read.items())
+        raise ValueError(f"The inputs are of different kinds: {kinds}. Give them all in one form.")
     shared: dict[str, dict[str, tuple[int, ...]]] = {}
     for earlier, later in itertools.combinations(splits, 2):
         is_shared = np.isin(read[later].hashes, read[earlier].hashes) | _is_stored_in(splits[later], splits[earlier])
         shared.setdefault(later, {})[earlier] = tuple(np.flatnonzero(is_shared).tolist())
     result = SplitCheck({name: len(item.hashes) for name, item in read.items()}, shared)
-    return _compared(result, read["dev"], read["test"], embed) if "dev" in read and "test" in read else result
+    if "dev" in read and "test" in read:
+        return _compared(result, read["dev"], read["test"], embed)
+    return replace(result, notes=("No distributions were compared: that takes `dev` and `test`.",))
 
 
 def _compared(result: SplitCheck, dev: _Read, test: _Read, embed: Embed | None) -> SplitCheck:
@@ -90,42 +99,67 @@ def _compared(result: SplitCheck, dev: _Read, test: _Read, embed: Embed | None) 
     return replace(result, features=features) if has_names and result.inputs_differ else result
 
 
-def _read(name: str, data: Any, field: Any) -> _Read:
-    dataset = dataset_of(data)
-    if not (is_indexed(dataset) and not isinstance(dataset, str | Mapping) and 0 < len(dataset) <= _MOST_EXAMPLES):
+def _as_examples(name: str, data: Any, field: Any, first_table: list[Any]) -> Any:
+    """Only what a loader draws; a table's one column, or its columns in the first table's order."""
+    if isinstance(data, tuple) and all(hasattr(part, "shape") for part in data):
+        raise TypeError(f"`{name}` is a tuple of arrays. Give the inputs alone, or a `TensorDataset` of them all.")
+    if not (is_indexed(data) and not isinstance(data, str | Mapping) and 0 < len(dataset_of(data)) <= _MOST_EXAMPLES):
         raise ValueError(
             f"`{name}` must be a dataset, an array or a list of 1 to {_MOST_EXAMPLES:,} examples; not a stream."
         )
+    if isinstance(data, DataLoader):
+        drawn = population(data, Ranks(), None)
+        return data.dataset if len(drawn) == len(dataset_of(data)) else Subset(data.dataset, list(drawn))
+    if hasattr(data, "columns"):
+        wanted = list(first_table[0].columns) if field is None else field if isinstance(field, list) else [field]
+        if not set(wanted) <= set(data.columns) or (field is None and len(wanted) != len(data.columns)):
+            raise ValueError(
+                f"`{name}` has the columns {list(data.columns)}, not {wanted}. Name the inputs with `field=`."
+            )
+        data = data[wanted if len(wanted) > 1 else wanted[0]]
+    return data.tolist() if hasattr(data, "iloc") and not hasattr(data, "columns") else data
+
+
+def _read(dataset: Any, field: Any) -> _Read:
     count = len(dataset)
     picks = np.sort(np.random.default_rng(0).permutation(count)[:_COMPARED])
-    if hasattr(dataset, "iloc"):
+    if hasattr(dataset, "columns"):
+        if all(dtype.kind in "biuf" for dtype in dataset.dtypes):
+            return _read(dataset.to_numpy(float, na_value=np.nan), None)._replace(inputs=dataset.iloc[picks])
         from pandas.util import hash_pandas_object
 
-        table = (dataset if hasattr(dataset, "columns") else dataset.to_frame()).sort_index(axis=1)
-        numbers = table.astype(dict.fromkeys(table.select_dtypes("number").columns, float))
-        sample = table.iloc[picks] if hasattr(dataset, "columns") else dataset.iloc[picks].tolist()
-        return _Read(hash_pandas_object(numbers, index=False).to_numpy(), sample, None)
-    if hasattr(dataset, "shape"):
-        return _Read(batches.row_digests([dataset], count), list(dataset[picks]), None)
-    if field is None and (backing := backing_tensors(dataset, np.arange(count))):
-        (inputs, *others), rows = backing[0], torch.from_numpy(backing[1])
-        hashes = np.concatenate([batches.row_digests([inputs[part]], len(part)) for part in rows.split(_CHUNK)])
-        return _Read(hashes, list(inputs[rows[picks]]), _single(others[0][rows]) if others else None)
+        table = dataset.astype(dict.fromkeys(dataset.select_dtypes("floating").columns, np.float32))
+        return _Read(hash_pandas_object(table, index=False).to_numpy(), dataset.iloc[picks], None, "table rows")
+    backing = backing_tensors(dataset, np.arange(count)) if field is None else None
+    if hasattr(dataset, "shape") and to_numpy(dataset[:1]).dtype.kind in "biuf":
+        backing = (dataset,), np.arange(count)
+    if backing:
+        (inputs, *others), rows = backing
+        chunks = np.split(rows, range(_CHUNK, count, _CHUNK))
+        hashes = np.concatenate([batches.row_digests([_canonical(inputs[part])], len(part)) for part in chunks])
+        return _Read(hashes, list(inputs[rows[picks]]), _single(others[0][rows]) if others else None, "numbers")
     hashed, sample, labels, wanted = [], [], [], set(picks.tolist())
-    for index, example in enumerate(_examples(data)):
+    for index, example in enumerate(_examples(dataset)):
         found = _input(example, field)
-        hashed.append(batches.digest(found))
+        hashed.append(batches.digest([{"": _canonical(leaf)} for leaf in batches.leaves(found)]))
         sample += [found] * (index in wanted)
         label = _label(example)
         labels.append(label if sum(batches.shape(label)) <= 1 else None)
-    has_labels = all(label is not None for label in labels)
-    return _Read(np.array(hashed, np.uint64), sample, _single(default_collate(labels)) if has_labels else None)
+    single = _single(default_collate(labels)) if all(label is not None for label in labels) else None
+    return _Read(np.array(hashed, np.uint64), sample, single, "texts" if isinstance(sample[0], str) else "numbers")
 
 
-def _examples(data: Any) -> Iterator[Any]:
-    dataset = dataset_of(data)
+def _canonical(values: Any) -> Any:
+    """Single precision, whatever the numbers are stored as; but large whole numbers as they are."""
+    if isinstance(values, str | bytes) or (array := to_numpy(values)).dtype.kind not in "biuf":
+        return str(values) if isinstance(values, str) else values
+    is_large = array.dtype.kind != "f" and np.abs(array.astype(float)).max(initial=0) > 2**24
+    return array if is_large else array.astype(np.float32)
+
+
+def _examples(dataset: Any) -> Iterator[Any]:
     for start in range(0, len(dataset), _CHUNK):
-        yield from examples_by_index(data, np.arange(start, min(start + _CHUNK, len(dataset))))
+        yield from examples_by_index(dataset, np.arange(start, min(start + _CHUNK, len(dataset))))
 
 
 def _input(example: Any, field: Any) -> Any:
@@ -155,7 +189,7 @@ def _single(labels: Any) -> Array | None:
 
 def _is_stored_in(later: Any, earlier: Any) -> Array | bool:
     """Finds a shared index even where augmentation makes the two look different."""
-    datasets = [dataset_of(data) for data in (later, earlier)]
+    datasets = later, earlier
     if not all(isinstance(dataset, Dataset) for dataset in datasets):
         return False
     ours, theirs = (origins(dataset, range(len(dataset))) for dataset in datasets)

@@ -37,7 +37,9 @@ def seed_spreads(sides: Sequence[Array]) -> list[paired.Spread]:
     """Of a difference of two means. A side with one seed is allowed twice the variance that the other shows."""
     several = [side for side in sides if len(side) > 1]
     alone = len(sides) - len(several)
-    return [paired.Spread(float(side.var(ddof=1)) * (1 / len(side) + 2 * alone), len(side) - 1) for side in several]
+    # The fewer seeds set the degrees of freedom, since a few may agree by chance.
+    freedom = min(map(len, several), default=2) - 1
+    return [paired.Spread(float(side.var(ddof=1)) * (1 / len(side) + 2 * alone), freedom) for side in several]
 
 
 def mcnemar(only_a: int, only_b: int, examples: int) -> Difference:
@@ -52,8 +54,8 @@ def mcnemar(only_a: int, only_b: int, examples: int) -> Difference:
     larger = rate_estimate(max(only_a, only_b) / count, count)
     lead, least, most = (2 * share - 1 for share in (larger.value, *larger.bounds))
     low, high = (Estimate(lead, max(least, 0.0), most) * disagreement).bounds
-    low = least * disagreement.value if least <= 0 else low
-    high = high if lead else -low
+    low = least * disagreement.bounds[1] if least <= 0 else low
+    high = max(high, -low)
     value, p_value = abs(only_a - only_b) / examples, min(2 * float(special.bdtr(min(only_a, only_b), count, 0.5)), 1.0)
     high = min(high, 1.0)
     return Difference(Estimate(value, low, high) if only_a >= only_b else Estimate(-value, -high, -low), p_value)

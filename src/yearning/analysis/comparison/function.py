@@ -5,23 +5,29 @@ from typing import Any
 import numpy as np
 
 from yearning.analysis import paired
-from yearning.analysis.arrays import Array, checked_errors, per_example, to_numpy
+from yearning.analysis.arrays import Array, checked_errors, per_example, refuse_misaligned, to_numpy
 from yearning.analysis.comparison.difference import is_right_or_wrong, paired_difference, seed_spreads
 from yearning.analysis.comparison.power import detectable_difference
 from yearning.analysis.comparison.result import Comparison
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.intervals import mean_estimate, rate_estimate
 
-_MOST_SEEDS = 1_000
+_MOST_SEEDS, _FEWEST_LOSSES = 1_000, 11
 _DETECTABLE_MARGINS = 1.43  # (1.96 + 0.84) / 1.96
 
 
 def compare_errors(errors_a: Any, errors_b: Any, groups: Any) -> Comparison:
+    refuse_misaligned(errors_a, errors_b, groups)
     a, b = _by_seed(errors_a, "errors_a"), _by_seed(errors_b, "errors_b")
     if a.shape[1] != b.shape[1]:
         raise ValueError(
             f"`errors_a` has {a.shape[1]:,} examples, but `errors_b` {b.shape[1]:,}. Evaluate both models on the same "
             "examples, in the same order."
+        )
+    if a.shape[1] < _FEWEST_LOSSES and not (is_right_or_wrong(a) and is_right_or_wrong(b)):
+        raise ValueError(
+            f"There are only {a.shape[1]} errors a side. If they are each seed's error rate, give instead each seed's "
+            "error on every example: shape (seeds, examples)."
         )
     groups = None if groups is None else per_example(groups, "groups", a.shape[1])
     return compare_outcomes(a, b, None, groups, is_rate=is_right_or_wrong(a) and is_right_or_wrong(b))
@@ -38,7 +44,7 @@ def compare_outcomes(a: Array, b: Array, sizes: Array | None, groups: Array | No
         if len(a) == len(b) == 1 and sizes is None and groups is None:
             disagreement = np.count_nonzero(changes) / examples
             detectable = detectable_difference(examples, disagreement=disagreement) if disagreement else np.inf
-    least = 0.5 if is_binary else 0
+    least = 0.499 if is_binary else 0
 
     def error(side: Array, mean: Array) -> Estimate:
         if is_binary and len(side) == 1 and sizes is None and groups is None:
@@ -49,7 +55,13 @@ def compare_outcomes(a: Array, b: Array, sizes: Array | None, groups: Array | No
 
     fixed, broke = np.flatnonzero(changes > least), np.flatnonzero(changes < -least)
     errors = error(a, means[0]), error(b, means[1])
-    return Comparison(*difference, *errors, fixed, broke, examples, (len(a), len(b)), disagreement, detectable, is_rate)
+    estimate, weight = difference.estimate, examples if sizes is None else sizes.sum()
+    if is_rate:
+        estimate = Estimate(estimate.value, *np.clip(estimate.bounds, -1, 1).tolist())
+        detectable = detectable if detectable <= max(item.value for item in errors) else np.inf
+    by_seed = (tuple((a.sum(1) / weight).tolist()), tuple((b.sum(1) / weight).tolist()))
+    p_value = difference.p_value
+    return Comparison(estimate, p_value, *errors, fixed, broke, examples, by_seed, disagreement, detectable, is_rate)
 
 
 def _by_seed(errors: Any, name: str) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import optimize, special
 
 from yearning.analysis.arguments import check_count
+from yearning.analysis.intervals import NORMAL_QUANTILE
 
-_QUANTILE = 1.959963984540054
 _SLACK = 0.015  # of power: the exact test is this much weaker than the formula says, even on many examples
 _MOST_EXACT = 2_000  # disagreements; with more, the formula is within the slack
 
@@ -33,7 +33,7 @@ def dev_set_size(*, difference: float, disagreement: float, power: float = 0.8) 
             f"`difference` is {difference:g}, but models that disagree on {disagreement:g} of the examples can't "
             "differ by more than that."
         )
-    margin = _QUANTILE * math.sqrt(disagreement) + special.ndtri(power) * math.sqrt(disagreement - difference**2)
+    margin = NORMAL_QUANTILE * math.sqrt(disagreement) + special.ndtri(power) * math.sqrt(disagreement - difference**2)
     size = max(math.ceil((max(margin, 0) / difference) ** 2), 1)
     while size * disagreement < _MOST_EXACT and exact_power(size, difference, disagreement) < power - _SLACK:
         size = math.ceil(size * 1.005)
@@ -53,7 +53,7 @@ def detectable_difference(examples: int, *, disagreement: float, power: float = 
 
     def shortfall(difference: float) -> float:
         spread = math.sqrt(max(disagreement - difference**2, 1e-300))
-        reached = special.ndtr((difference * math.sqrt(examples) - _QUANTILE * math.sqrt(disagreement)) / spread)
+        reached = special.ndtr((difference * math.sqrt(examples) - NORMAL_QUANTILE * math.sqrt(disagreement)) / spread)
         if examples * disagreement < _MOST_EXACT:
             reached = min(reached, exact_power(examples, difference, disagreement) + _SLACK)
         return float(power - reached)
@@ -70,7 +70,7 @@ def exact_power(examples: int, difference: float, disagreement: float) -> float:
     counts = np.arange(max(int(expected - reach), 1), min(int(expected + reach), examples) + 1)
     chances = np.diff(special.betaincc(*_tail(np.append(counts[0] - 1, counts), examples), disagreement))
     # The most disagreements that may go the other way: the normal guess, which is at most one off.
-    most = np.floor((counts - 1 - _QUANTILE * np.sqrt(counts)) / 2).clip(0) + 1
+    most = np.floor((counts - 1 - NORMAL_QUANTILE * np.sqrt(counts)) / 2).clip(0) + 1
     for _ in range(3):
         most -= (most >= 0) & (special.bdtr(most.clip(0, counts), counts, 0.5) > 0.025)
     passes = special.bdtr(most.clip(0), counts, (1 - difference / disagreement) / 2) * (most >= 0)

@@ -23,8 +23,8 @@ class Comparison(ArrayResult):
 
     Attributes:
         fixed, broke: the examples on which b has less error than a, and more. With several seeds, those on which the
-            seeds' mean differs by over half a mistake.
-        seeds: how many models each side has.
+            seeds' mean differs by half a mistake or more.
+        by_seed: the error of each model of A, and of B.
         disagreement: the share of examples that just one of a pair of models gets right. None for losses.
         detectable: the least difference that would be detected four times in five.
         gaps: for runs, the difference in each gap.
@@ -37,13 +37,17 @@ class Comparison(ArrayResult):
     fixed: Array
     broke: Array
     examples: int
-    seeds: tuple[int, int]
+    by_seed: tuple[tuple[float, ...], tuple[float, ...]]
     disagreement: float | None
     detectable: float
     is_rate: bool
     error_name: str = "error"
     gaps: Mapping[str, Estimate] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def seeds(self) -> tuple[int, int]:
+        return len(self.by_seed[0]), len(self.by_seed[1])
 
     @property
     def verdict(self) -> Verdict:
@@ -91,4 +95,5 @@ class Comparison(ArrayResult):
                 "recipes, give several runs of each."
             )
         alone = " The side with one is allowed twice the variance of the other." * (1 in self.seeds)
-        return f"The interval counts the examples and the seeds: {self.seeds[0]} of A and {self.seeds[1]} of B.{alone}"
+        a, b = (", ".join(figure(error, is_rate=self.is_rate) for error in side) for side in self.by_seed)
+        return f"The interval counts the examples and the seeds. A's errors are {a}; B's are {b}.{alone}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.gains.design import Order
+from yearning.analysis.gains.estimation import is_clear
 from yearning.analysis.result import Result
 from yearning.analysis.text import printable, table, wrap
 
@@ -23,6 +24,7 @@ class Gains(Result):
 
     Attributes:
         gains: by name, in the given order: what a perfect stage would win, or what a component's removal loses.
+        leaders: the part that is worth the most, then any that can't be told from it. Empty if no gain is clear.
         evaluated: each configuration's changed parts, and its mean score. The first is the system as it is.
     """
 
@@ -30,6 +32,7 @@ class Gains(Result):
     order: Order
     maximize: bool
     gains: Mapping[str, Estimate]
+    leaders: tuple[str, ...]
     evaluated: tuple[tuple[tuple[str, ...], float], ...]
     notes: tuple[str, ...] = ()
 
@@ -49,11 +52,12 @@ class Gains(Result):
         """Draw the waterfall from the system as it is. Without `ax`, on a new figure: `.plot().figure`."""
         from yearning.analysis import pictures
 
-        ax = pictures.new_axes(1.5 + 0.45 * len(self.gains), left=0.22) if ax is None else ax
+        names = [f"{printable(name)[:36]}  {self._shown(gain.value, '+')}" for name, gain in self.gains.items()]
+        ax = pictures.new_axes(1.5 + 0.45 * len(names), left=0.04 + 0.0105 * max(map(len, names))) if ax is None else ax
         (values, lengths), rows = pictures.whiskers(self.gains.values()), np.arange(len(self.gains))
         ends = self._levels()
         starts = ends - self._direction * values
-        colours = [pictures.ORANGE if name == self.ranking[0] else pictures.SKY for name in self.gains]
+        colours = [pictures.ORANGE if name in self.leaders else pictures.SKY for name in self.gains]
         ax.use_sticky_edges = False
         ax.barh(rows, ends - starts, 0.6, starts, color=colours)
         ax.errorbar(
@@ -67,24 +71,27 @@ class Gains(Result):
         ax.axvline(self.baseline, color=pictures.INK, linestyle="--", linewidth=1)
         if self.order != "alone":
             ax.vlines(ends[:-1], rows[:-1], rows[1:], color="grey", linewidth=0.8)
-        names = [f"{printable(name)}  {self._shown(gain.value, '+')}" for name, gain in self.gains.items()]
         ax.set_yticks(rows, names, parse_math=False)
         ax.invert_yaxis()
-        ax.set_xlabel(f"score, from the system as it is (dashed); {_ORDERS[self.order]}")
+        ax.set_xlabel(
+            f"score as parts are {'made perfect' if self.kind == 'ceiling' else 'removed'}, {_ORDERS[self.order]}"
+        )
         pictures.finish(ax, self.headline())
         return ax
 
     def headline(self) -> str:
-        best, *others = self.ranking
-        low = self.gains[best].bounds[0]
-        if low <= 0:
-            return (
-                f"No {'stage would clearly win' if self.kind == 'ceiling' else 'component is clearly worth'} anything."
-            )
-        rivals = [printable(name) for name in others if (self.gains[best] - self.gains[name]).bounds[0] <= 0]
-        verb = "would win the most" if self.kind == "ceiling" else "is worth the most"
-        doubt = f", but can't be told from {', '.join(rivals)}" if rivals else ""
-        return f"{'A perfect ' * (self.kind == 'ceiling')}{printable(best)!r} {verb}{doubt}."
+        is_ceiling, (best, *rivals) = self.kind == "ceiling", list(map(printable, self.leaders)) or [""]
+        lead = f"A perfect {best!r} would win the most" if is_ceiling else f"{best!r} is worth the most"
+        lead += f", but can't be told from {', '.join(rivals)}." if rivals else "."
+        lead = (
+            lead
+            if best
+            else f"No {'stage would clearly win' if is_ceiling else 'component is clearly worth'} anything."
+        )
+        losses = {name: Estimate(0.0) - gain for name, gain in self.gains.items()}
+        if harmful := ", ".join(printable(name) for name, loss in losses.items() if is_clear(loss, among=len(losses))):
+            return f"{lead} The system is {'worse with a perfect' if is_ceiling else 'better without'} {harmful}."
+        return lead
 
     @property
     def _direction(self) -> int:

@@ -26,6 +26,8 @@ def swapped(module: nn.Module, outputs: Mapping[str, Any]) -> Iterator[nn.Module
     ...     net(torch.ones(1, 2))
     tensor([[0., 3.]])
     """
+    if not isinstance(outputs, Mapping):
+        raise TypeError("`outputs` must be a dict by name, such as {'encoder': 'zeros'}.")
     parts = {name.replace("_orig_mod.", ""): part for name, part in module.named_modules(remove_duplicate=False)}
     unused = set(outputs)
 
@@ -37,7 +39,11 @@ def swapped(module: nn.Module, outputs: Mapping[str, Any]) -> Iterator[nn.Module
         for name, output in outputs.items():
             if name not in parts:
                 raise ValueError(f"There is no submodule {name!r}. There are {[key for key in parts if key][:30]}.")
-            if output is None or (isinstance(output, str) and output not in _KNOCK_OUTS):
+            if (
+                output is None
+                or isinstance(output, nn.Module)
+                or (isinstance(output, str) and output not in _KNOCK_OUTS)
+            ):
                 raise ValueError(f"{name!r} is given {output!r}. Give its true output, a function, or {_KNOCK_OUTS}.")
             undo.enter_context(parts[name].register_forward_hook(partial(swap, name), with_kwargs=True))
         undo.enter_context(uncompiled())  # compiled code would ignore the hooks
@@ -56,15 +62,16 @@ def _replacement(name: str, given: Any, inputs: tuple[Any, ...], own: Any) -> An
         if not isinstance(own, Tensor):
             raise TypeError(f"{name!r} gives a {type(own).__name__}. To knock it out, give a function.")
         given = torch.zeros_like(own) if given == "zeros" else inputs[0]
-    elif callable(given) and (given := given(inputs, own)) is None:
-        raise ValueError(f"The function for {name!r} returned None. Return the output to use.")
+    elif callable(given):
+        if (given := given(inputs, own)) is None:
+            raise ValueError(f"The function for {name!r} returned None. Return the output to use.")
+        return given
     if not isinstance(own, Tensor):
         return given
     given = torch.as_tensor(given).to(own.device)
-    # A detector's true boxes may be more than its own; but other columns would be broadcast, or fail far from here.
-    if given.shape[1:] != own.shape[1:] or given.ndim != own.ndim:
+    if given.shape != own.shape:
         raise ValueError(
-            f"{name!r} gives shape {tuple(own.shape)}, but its replacement has {tuple(given.shape)}. Give the truth in "
-            "the same form, such as one-hot rows for probabilities."
+            f"{name!r} gives shape {tuple(own.shape)}, but its replacement has {tuple(given.shape)}. Give this batch's "
+            "truth in the same form, such as one-hot rows for probabilities; or a function, which may give any shape."
         )
     return given.to(own.dtype, copy=True)  # the next stage may work in place

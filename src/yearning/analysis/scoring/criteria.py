@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 # Beyond any real metric, yet finite, since EarlyStopping ends a fit at infinity.
 UNMET = 1e12
 _MOST_SHORTFALL = 1e6
@@ -49,7 +51,7 @@ class Criteria:
         metric = minimize if maximize is None else maximize
         if (maximize is None) == (minimize is None) or not isinstance(metric, str):
             raise ValueError(
-                "Name one logged metric, as `maximize='val_acc'` or `minimize='val_loss'`. The others go in "
+                "Log the metric, and give its name, as `maximize='val_acc'` or `minimize='val_loss'`. The others go in "
                 "`satisfice={'latency_ms': '<= 100'}`."
             )
         if not isinstance(satisfice, Mapping | None):
@@ -77,8 +79,8 @@ class Criteria:
             return values[self.metric]
         else:  # of those that miss alike, as they do by latency, the best is still the one to keep
             gain = values[self.metric] * (1 if self.maximize else -1)
-            shortfall += (1 - gain / (1 + abs(gain))) / 100
-        return (-UNMET if self.maximize else UNMET) * (1 + shortfall)
+            shortfall += (50 - math.asinh(gain)) / 500
+        return float(np.float32((-UNMET if self.maximize else UNMET) * (1 + shortfall)))  # as monitors will see it
 
 
 def _limits(metric: str, given: Any) -> list[Limit]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from yearning.analysis.arguments import check_count
-from yearning.analysis.arrays import Array, checked_errors, per_example
+from yearning.analysis.arrays import Array, checked_errors, per_example, refuse_misaligned
 from yearning.analysis.estimate import Estimate, check_level
 from yearning.analysis.intervals import mean_estimate
 from yearning.analysis.slices.columns import encoded, named_columns
@@ -78,11 +78,9 @@ def _distinct(search: Search, null: Null, everything: Array, most: int) -> list[
 
 
 def _refuse_misaligned(errors: Any, metadata: Any, named: dict[str, Any]) -> None:
-    """Rows are matched by position, where pandas would match them by index."""
     given = [errors, *named_columns(metadata, "metadata").values(), *named.values()]
+    refuse_misaligned(*given)
     indices = [item.index for item in given if hasattr(item, "iloc")]
-    if any(len(index) == len(indices[0]) and not index.equals(indices[0]) for index in indices):
-        raise ValueError("The pandas inputs differ in their index, but rows go by position. Align them with `.loc`.")
     for name, item in named.items():
         if indices and hasattr(item, "get_indexer") and not np.array_equal(indices[0], np.arange(len(indices[0]))):
             raise ValueError(f"`named[{name!r}]` holds index labels, but rows go by position. Give a mask.")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yearning.analysis.arrays import Array, codes, per_example, to_numpy
+from yearning.analysis.arrays import Array, codes, per_example, refuse_misaligned, to_numpy
 from yearning.analysis.thresholds.goal import Figures, Goal
 from yearning.analysis.thresholds.result import Threshold, Thresholds
 
@@ -49,15 +49,22 @@ def choose_threshold(
     0.7
     """
     goal = Goal(min_recall, min_precision, beta, false_positive_cost, false_negative_cost)
+    refuse_misaligned(scores, labels, groups)
+    names = tuple(map(str, getattr(scores, "columns", ())))
     scores, labels = (item[:, 0] if item.shape[1:] == (1,) else item for item in map(to_numpy, (scores, labels)))
     if scores.shape != labels.shape or scores.ndim not in (1, 2):
-        fix = "the score of class 1, `scores[:, 1]`" if scores.shape == (*labels.shape, 2) else "a score for each label"
+        fix = (
+            "the score of class 1, `scores[:, 1]`" if scores.shape == (*labels.shape, 2) else "a 0 or 1 for each score"
+        )
         raise ValueError(f"`scores` has shape {scores.shape}, but `labels` {labels.shape}. Give {fix}.")
     units = None if groups is None else codes(per_example(groups, "groups", len(scores)))
     if scores.ndim == 1:
         return _choose(scores, labels, units, goal, "")
-    columns = enumerate(zip(scores.T, labels.T, strict=True))
-    return Thresholds(tuple(_choose(*pair, units, goal, f" of label {place}") for place, pair in columns))
+    names = names or tuple(map(str, range(scores.shape[1])))
+    columns = zip(names, scores.T, labels.T, strict=True)
+    return Thresholds(
+        tuple(_choose(own, truth, units, goal, f" of label {name}") for name, own, truth in columns), names
+    )
 
 
 def _choose(scores: Array, labels: Array, units: Array | None, goal: Goal, which: str) -> Threshold:
@@ -84,13 +91,13 @@ def _choose(scores: Array, labels: Array, units: Array | None, goal: Goal, which
     says_yes = 2 * count > len(scores)
     majority = goal.figures(_cells(sides, [np.full(len(side.scores), says_yes) for side in sides]))
     tried = np.union1d(rising[:: 1 + len(rising) // _MOST_CANDIDATES], rising[-max(best, 1)])
-    held_out = _held_out(sides, tried, goal)
+    held_out = (found := _held_out(sides, tried, goal)) and found.spanning(chosen)
     return Threshold(threshold, goal, chosen, held_out, majority, count, len(scores), tuple(map(tuple, curve.tolist())))
 
 
 def _held_out(sides: tuple[_Side, _Side], rising: Array, goal: Goal) -> Figures | None:
     """Cross-validation of the choice. Each fold's counts are those of all the examples, less its own."""
-    generator, folds, passing = np.random.default_rng(0), [], []
+    generator, folds, by_fold = np.random.default_rng(0), [], []
     fold_of_unit = (
         generator.permutation(max(0 if side.units is None else side.units.max() for side in sides) + 1) % _FOLDS
     )
@@ -108,10 +115,10 @@ def _held_out(sides: tuple[_Side, _Side], rising: Array, goal: Goal) -> Figures 
         )
         counts = np.bincount(fails * _FOLDS + folds[-1], minlength=(len(rising) + 1) * _FOLDS).reshape(-1, _FOLDS)
         others = np.vstack([np.zeros(_FOLDS, int), counts.cumsum(0)])
-        passing.append((others.sum(1, keepdims=True) - others).T)
-    if not all(counts[:, -1].all() for counts in passing):
+        by_fold.append((others.sum(1, keepdims=True) - others).T)
+    if not all(rest[:, -1].all() for rest in by_fold):
         return None
-    choices = np.array([goal.best(hits[:-1], alarms[:-1], hits[-1])[0] for hits, alarms in zip(*passing, strict=True)])
+    choices = np.array([goal.best(hits[:-1], alarms[:-1], hits[-1])[0] for hits, alarms in zip(*by_fold, strict=True)])
     decisions = []
     for side, fold in zip(sides, folds, strict=True):
         passed = np.append(0, side.passing(rising)[::-1])[choices]

@@ -1,5 +1,6 @@
 """A chosen threshold, with what it gives here and what to expect of it elsewhere."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,11 +10,13 @@ import numpy as np
 from yearning.analysis.arrays import Array
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
-from yearning.analysis.text import cells, figure, table, wrap
+from yearning.analysis.text import cells, figure, printable, table, wrap
 from yearning.analysis.thresholds.goal import UNDEFINED, Figures, Goal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MOST_IN_LEGEND = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,13 +79,14 @@ class Threshold(Result):
         ax.set(xlim=(0, 1.02), ylim=(0, 1.03))
         pictures.show_errors(ax.xaxis, "recall", is_rate=True)
         pictures.show_errors(ax.yaxis, "precision", is_rate=True)
-        ax.legend(frameon=False, loc="center left")
-        pictures.finish(ax, self.headline())
+        ax.legend(frameon=False, loc="best")
+        pictures.finish(ax, f"The threshold for the {self.goal}")
         return ax
 
     def headline(self) -> str:
         # In full: a rounded threshold may fall on the other side of the very score that it was set at.
-        return f"Threshold {self.threshold!r}, for the {self.goal}."
+        never = " That is, never say yes." * (self.threshold == math.inf)
+        return f"Threshold {self.threshold!r}, for the {self.goal}.{never}"
 
     def body(self) -> str:
         names = {"precision": "precision", "recall": "recall", "f1": "F1", "error": "error"}
@@ -98,7 +102,10 @@ class Threshold(Result):
     def _notes(self) -> list[str]:
         if self.held_out is None:
             return ["There are too few of one class to hold any out, so these figures flatter the threshold."]
-        notes = []
+        is_useless = all(
+            precision <= 1.1 * self.positives / self.examples for recall, precision in self.curve if recall > 0.2
+        )
+        notes = ["The scores do no better than guessing. Are they those of the other class?"] * is_useless
         for name, least in (("precision", self.goal.min_precision), ("recall", self.goal.min_recall)):
             low = getattr(self.held_out, name).bounds[0]
             if least and low < least:
@@ -118,6 +125,7 @@ class Thresholds(Result):
     """A `Threshold` for each label. The other attributes list theirs."""
 
     by_label: tuple[Threshold, ...]
+    names: tuple[str, ...]
 
     @property
     def threshold(self) -> Array:
@@ -140,10 +148,11 @@ class Thresholds(Result):
         from yearning.analysis import pictures
 
         ax = pictures.new_axes(5) if ax is None else ax
-        for label, item in enumerate(self.by_label):
-            (line,) = ax.plot(*zip(*item.curve, strict=True), linewidth=1)
+        for label, item in zip(map(printable, self.names), self.by_label, strict=True):
+            (line,) = ax.plot(*zip(*item.curve, strict=True), linewidth=1, label=label.replace("$", r"\$"))
             ax.plot(item.recall.value, item.precision.value, "o", color=line.get_color())
-            ax.annotate(str(label), (item.recall.value, item.precision.value), (4, 4), textcoords="offset points")
+        if len(self.names) <= _MOST_IN_LEGEND:
+            ax.legend(frameon=False, loc="lower left", ncols=2)
         pictures.show_errors(ax.xaxis, "recall", is_rate=True)
         pictures.show_errors(ax.yaxis, "precision", is_rate=True)
         pictures.finish(ax, f"A threshold for each label, for the {self.by_label[0].goal}")
@@ -151,10 +160,10 @@ class Thresholds(Result):
 
     def __repr__(self) -> str:
         rows = [["label", "threshold", "precision", "", "recall", "", "F1", ""]]
-        for label, item in enumerate(self.by_label):
+        for label, item in zip(map(printable, self.names), self.by_label, strict=True):
             figures = item.held_out or item.chosen
             shown = (cell for part in (figures.precision, figures.recall, figures.f1) for cell in _cells(part, True))
-            rows.append([f"{label}{'' if item.held_out else ' (not held out)'}", f"{item.threshold:.4g}", *shown])
+            rows.append([f"{label}{'' if item.held_out else ' (not held out)'}", repr(item.threshold), *shown])
         return f"Thresholds for the {self.by_label[0].goal}; figures on held-out examples\n\n{table(rows)}"
 
 
