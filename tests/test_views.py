@@ -80,7 +80,7 @@ def test_csv_has_one_row_of_ours_an_epoch():
 @pytest.mark.parametrize("verbose", [True, False])
 def test_the_terminal_gets_the_summary_once(capsys, verbose):
     callback = diagnose(Classifier(), verbose=verbose)
-    assert capsys.readouterr().out.count(str(callback.result)) == verbose
+    assert capsys.readouterr().out.count(str(yn.load(callback.run_dir))) == verbose
 
 
 def test_the_files_hold_what_later_analyses_need():

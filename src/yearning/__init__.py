@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from yearning.callbacks.optimization_verification import OptimizationVerification
     from yearning.callbacks.scorecard import Scorecard
     from yearning.report.comparing import compare
+    from yearning.report.loading import load
     from yearning.search.function import verify_search
     from yearning.search.stepwise import beam_search
     from yearning.sweeps.gains import ablation, ceiling_analysis
@@ -63,6 +64,7 @@ __all__ = [
     "hold_out",
     "importance_weights",
     "learning_curve",
+    "load",
     "noise",
     "search",
     "swapped",
@@ -101,6 +103,7 @@ _HOMES = {
     "hold_out": "analysis.splitting",
     "importance_weights": "analysis.importance.function",
     "learning_curve": "sweeps.learning_curve",
+    "load": "report.loading",
     "swapped": "analysis.gains.swapping",
     "tally": "analysis.review.tally",
     "tune_weights": "sweeps.tune_weights",

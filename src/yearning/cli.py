@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+_REPORT = "Rank what to do next from all of a run's results, and write them as one HTML page."
 _TALLY = "Each tag's share of the mistakes, and the most that fixing it could win."
 _COMPARE = "Compare two runs example by example. With several seeds a side, count the variance between them too."
 
@@ -16,6 +17,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("fit", add_help=False, help="train from a config: yearning fit --config FILE")
+    report = commands.add_parser("report", help="say what to do next, and write report.html", description=_REPORT)
+    report.add_argument("folder", metavar="RUN", help="a run's folder, such as lightning_logs/version_0")
+    report.add_argument("--sheet", help="a tagged sheet of the run's mistakes, to count in the advice")
+    report.add_argument("--output", metavar="FILE", type=Path, help="write the page here, and nothing into RUN")
+    report.add_argument("--json", action="store_true", help="print the advice as JSON")
+    report.set_defaults(run=_report)
     tally = commands.add_parser("tally", help="count the tags on a sheet of mistakes", description=_TALLY)
     tally.add_argument("sheet", metavar="SHEET", help="a CSV file from ErrorAnalysis or its gallery, or your own")
     tally.add_argument("--error", type=float, help="the model's error as a fraction, if the sheet does not record it")
@@ -37,6 +44,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (OSError, ValueError) as error:
         sys.exit(f"yearning {options.command}: {error}")
     return print(json.dumps(result.to_dict()) if options.json else result)
+
+
+def _report(options: argparse.Namespace) -> object:
+    from yearning.report.loading import load
+    from yearning.report.publishing import publish
+
+    run = load(options.folder, sheet=options.sheet)
+    print(f"Report: {publish(run, options.output)}", file=sys.stderr)
+    return run.advice
 
 
 def _tally(options: argparse.Namespace) -> object:

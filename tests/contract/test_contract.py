@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelChec
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch._dynamo.testing import CompileCounter
 
+import yearning as yn
 from tests.contract.scenarios import SCENARIOS, Scenario
 from tests.contract.subjects import every_subject
 from tests.support import DEV, TEST, TRAIN, Classifier, Examples, loader, trainer
@@ -121,7 +122,8 @@ def test_two_instances_keep_their_own_files_and_state(subject):
     module, _ = Scenario().fit(first := subject.make(), second := subject.make())
     assert subject.figures(first) == subject.figures(second) == pytest.approx(subject.truth(module))
     module.trainer.save_checkpoint("both.ckpt")
-    assert len(list(first.run_dir.glob("*.json"))) == 2
+    assert len(list(first.run_dir.glob("*.json"))) == 3  # with the advice
+    assert list(yn.load(first.run_dir).results.values()) == [first.result, second.result]
     states = torch.load("both.ckpt", weights_only=True)["callbacks"]
     (restored := subject.make()).load_state_dict(states[second.state_key])
     assert (len(states), restored.result) == (2, second.result)
@@ -130,7 +132,7 @@ def test_two_instances_keep_their_own_files_and_state(subject):
 def test_testing_afterwards_loses_nothing(subject):
     saver, callback = ModelCheckpoint("."), subject.make()
     module, _ = Scenario().fit(callback, saver, enable_checkpointing=True)
-    saved = {path: path.read_bytes() for path in callback.run_dir.glob("*.json")}
+    saved = {path: path.read_bytes() for path in callback.run_dir.glob("*.json") if path.stem != "advice"}
     module.trainer.test(module, loader(TEST), ckpt_path="best", verbose=False)
     assert subject.figures(callback) == pytest.approx(subject.truth(module))
     assert all(path.read_bytes() == content for path, content in saved.items())

@@ -130,7 +130,7 @@ def test_runs_give_what_their_errors_do_and_how_each_gap_moved(capsys):
     main(["compare", str(a), str(b)])
     assert capsys.readouterr().out.strip() == str(result)
     main(["compare", str(a), str(fit(range(70))), "--vs", str(b), str(fit(range(20))), "--json"])
-    assert json.loads(capsys.readouterr().out)["seeds"] == [2, 2]
+    assert json.loads(capsys.readouterr().out)["by_seed"] == [[80 / 400, 70 / 400], [24 / 400, 20 / 400]]
 
 
 def test_other_preprocessing_and_the_other_callback_will_do():

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +19,8 @@ from yearning._runtime.options import Options
 from yearning._runtime.runtime import Client, Inspector, Runtime
 from yearning.report import files, terminal
 from yearning.report.failures import reporting
+from yearning.report.loading import documents_in, run_of
+from yearning.report.publishing import publish
 from yearning.report.tensorboard import Board, Charts
 
 _SECONDS_BETWEEN_SAVES = 30
@@ -31,6 +34,7 @@ class Observer(Callback, ABC):
     """
 
     _runtime: Runtime
+    _stem: str  # of its files
 
     def __init__(self, options: Options, *, name: str | None, verbose: bool) -> None:
         if name is not None and not re.fullmatch(r"[\w-]+", name):
@@ -42,6 +46,7 @@ class Observer(Callback, ABC):
         self._run_dir: Path | None = None
         self._handover = Handover()
         self._led: list[Observer] = []
+        self._is_news = False  # whether this stage has given a result
 
     @property
     def run_dir(self) -> Path | None:
@@ -81,30 +86,23 @@ class Observer(Callback, ABC):
     def _save(self, folder: Path, board: Board) -> None:
         """Write the files and pictures of the latest result. Runs on rank 0."""
 
-    @abstractmethod
-    def _summary(self) -> str | None:
-        """For the terminal; None if this stage gave no result."""
-
     def _farewell(self) -> str:
-        """Lines to print after the name of the run's folder."""
+        """Lines to print after the path of the report."""
         return ""
 
     @property
     def _prefix(self) -> str:
         return f"yearning/{self._label}" if self._label else "yearning"
 
-    def _labelled(self, stem: str) -> str:
+    @property
+    def _own_stem(self) -> str:
         """A file name that tells this callback from another of its kind."""
-        return f"{stem}-{self._label}" if self._label else stem
+        return f"{self._stem}-{self._label}" if self._label else self._stem
 
-    def _staged(self, folder: Path, stem: str) -> str:
-        """`_labelled`, and after validating or testing, one that no earlier result has."""
+    def _staged(self, folder: Path) -> str:
+        """`_own_stem`, and after validating or testing, one that no earlier result has."""
         stage = self._runtime.stage
-        return (
-            self._labelled(stem)
-            if stage == "fit"
-            else files.free_stem(folder, f"{self._labelled(stem)}.{stage}", ".json")
-        )
+        return self._own_stem if stage == "fit" else files.free_stem(folder, f"{self._own_stem}.{stage}", ".json")
 
     def _board(self) -> Board:
         trainer = self._runtime.trainer
@@ -121,7 +119,7 @@ class Observer(Callback, ABC):
         earlier = self._runtime.catalog.loaders if hasattr(self, "_runtime") else None
         clients = [client for observer in observers if (client := observer._new_client(stage)) is not None]
         runtime = Runtime(trainer, cast(Stage, getattr(stage, "value", stage)), clients, earlier)
-        self._has_charts, self._next_save = stage != "fit", time.monotonic() + _SECONDS_BETWEEN_SAVES
+        self._has_charts, self._next_save = stage != "fit", 0.0
         for observer in observers:
             observer._join(runtime, [other for other in observers if type(other) is type(observer)])
         self._led = observers
@@ -162,7 +160,7 @@ class Observer(Callback, ABC):
                 with reporting("chart its results"):
                     self._board().add_charts(charts)
         if self._runtime.stage == "fit" and time.monotonic() > self._next_save:
-            self._save_all()
+            self._save_all(with_pictures=self._next_save > 0)  # the first time only so that a killed run has something
 
     on_test_epoch_end = on_validation_epoch_end
 
@@ -174,23 +172,22 @@ class Observer(Callback, ABC):
         super().teardown(trainer, pl_module, stage)
         if not self._led:
             return
-        summaries = {observer: summary for observer in self._led if (summary := observer._summary())}
-        if summaries and stage != "fit":
+        news = [observer for observer in self._led if observer._is_news]
+        if news and stage != "fit":
             with reporting("save its results"):
                 self._claim_folder()
         self._leave(trainer)
-        if summaries:
+        if news and trainer.is_global_zero:
             _end_progress_bar(trainer)
-        for observer, summary in summaries.items():
-            if observer._verbose and trainer.is_global_zero:
-                where = f"\n\nSaved in {observer._run_dir}{observer._farewell()}" if observer._run_dir else ""
-                with reporting("print its results"):
-                    terminal.show(observer._prefix, summary + where)
+            self._conclude(news, is_finished=True)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         super().on_exception(trainer, pl_module, exception)
         if self._led:
+            news = [observer for observer in self._led if observer._is_news]
             self._leave(trainer)
+            if news and trainer.is_global_zero and self._runtime.stage == "fit":
+                self._conclude(news, is_finished=False)
 
     def state_dict(self) -> dict[str, Any]:
         """JSON text, because anything but tensors and primitives breaks `load_from_checkpoint`."""
@@ -214,6 +211,7 @@ class Observer(Callback, ABC):
         self._runtime, self._is_placed = runtime, True
         if runtime.stage == "fit":
             self._run_dir = None
+        self._is_news = False
         self._start(afresh=runtime.stage == "fit" and runtime.trainer.global_step == 0)
 
     def _claim_folder(self) -> None:
@@ -239,14 +237,30 @@ class Observer(Callback, ABC):
                 logger.save()
         _end_progress_bar(trainer)
 
-    def _save_all(self) -> None:
-        start = time.monotonic()
+    def _save_all(self, *, with_pictures: bool = True) -> None:
+        start, board = time.monotonic(), self._board() if with_pictures else Board([], 0)
         for observer in self._led:
-            if observer._run_dir is not None and observer._summary():
+            if observer._run_dir is not None and observer._is_news:
                 with reporting("save its results"), undisturbed():
-                    observer._save(observer._run_dir, self._board())
+                    observer._save(observer._run_dir, board)
         took = time.monotonic() - start
         self._next_save = time.monotonic() + max(_SECONDS_BETWEEN_SAVES, took / _MOST_TIME_SAVING)
+
+    def _conclude(self, news: list["Observer"], *, is_finished: bool) -> None:
+        """One summary for all the callbacks. If the folder has failed, it comes from what they hold."""
+        folder, run, where = self._run_dir, None, ""
+        with reporting("advise"), undisturbed():
+            with suppress(OSError, ValueError):  # saving has warned already
+                documents = documents_in(folder) if folder else {}
+                if all(observer._own_stem in {stem.partition(".")[0] for stem in documents} for observer in news):
+                    run = run_of(documents, folder, is_finished=is_finished)
+            if run is not None:
+                with reporting("write its report"):
+                    where = f"\n\nReport: {publish(run)}" + "".join(observer._farewell() for observer in news)
+            run = run or run_of({item._own_stem: item._state() for item in news}, None, is_finished=is_finished)
+            if is_finished and any(observer._verbose for observer in news):
+                terminal.show("yearning", f"{run}{where}")
+            self._board().add_text("yearning/advice", str(run.advice))
 
     def _leave(self, trainer: Trainer) -> None:
         """Runs after an exception too, perhaps on one rank alone, so it must not communicate."""

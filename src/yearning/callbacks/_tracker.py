@@ -24,7 +24,6 @@ class Tracker(Observer, Generic[Kind]):
         super().__init__(options, name=name, verbose=verbose)
         self._result: Kind | None = None
         self._history: list[Kind] = []
-        self._is_news = False
 
     @property
     def result(self) -> Kind | None:
@@ -71,7 +70,6 @@ class Tracker(Observer, Generic[Kind]):
         return result
 
     def _start(self, *, afresh: bool) -> None:
-        self._is_news = False
         if afresh:
             self._result, self._history = None, []
 
@@ -90,6 +88,3 @@ class Tracker(Observer, Generic[Kind]):
     def _is_looking_back(self) -> bool:
         """Testing an earlier checkpoint of this fit must not cut its history short."""
         return bool(self._history) and hasattr(self, "_runtime") and self._runtime.stage != "fit"
-
-    def _summary(self) -> str | None:
-        return str(self._result) if self._is_news else None

@@ -70,6 +70,7 @@ class ErrorAnalysis(Tracker[Review]):
         predict, metrics, groups, costs, task, ignore_index, name, verbose: as in `ErrorDecomposition`.
     """
 
+    _stem = "error_analysis"
     _kind = Review
 
     def __init__(
@@ -293,7 +294,7 @@ class ErrorAnalysis(Tracker[Review]):
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result
         assert self._reviewer
-        stem, evaluation = self._staged(folder, "error_analysis"), self._reviewer.evaluation
+        stem, evaluation = self._staged(folder), self._reviewer.evaluation
         for kind, gallery in list(self._unwritten.items()):
             self._pages[kind] = str(gallery.write(folder, stem.replace("error_analysis", kind, 1)))
             del self._unwritten[kind]

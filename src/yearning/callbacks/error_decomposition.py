@@ -67,6 +67,7 @@ class ErrorDecomposition(Tracker[Decomposition]):
         verbose: whether to print the result at the end.
     """
 
+    _stem = "decomposition"
     _kind = Decomposition
     _loss: TrainingLoss
     _auditor: Auditor
@@ -231,7 +232,7 @@ class ErrorDecomposition(Tracker[Decomposition]):
         return views.charts(self._result, self._prefix) if self._result else {}
 
     def _save(self, folder: Path, board: Board) -> None:
-        stem, document = self._staged(folder, "decomposition"), self._state()
+        stem, document = self._staged(folder), self._state()
         for name, evaluation in self._evaluations.items():
             path, split = files.outcomes_path(folder, stem, name), evaluation.split
             columns = {"group": evaluation.groups, "cost": self._split_costs[name]}

@@ -60,6 +60,8 @@ class LearningCurve(Observer):
         verbose: whether to show progress, and print the result at the end.
     """
 
+    _stem = "learning_curve"
+
     def __init__(
         self,
         *,
@@ -99,7 +101,6 @@ class LearningCurve(Observer):
         self._factory, self._callbacks, self._loader_factory = model_factory, callbacks, loader_factory
         self._clean_train, self._dev, self._devices = clean_train, dev, devices
         self._result: Curve | None = None
-        self._is_news = False
         self._auditor = Auditor()
         self._gauge: Gauge | None = None
         self._main: MainFit | None = None
@@ -134,12 +135,8 @@ class LearningCurve(Observer):
         )
         return self._gauge
 
-    @property
-    def _stem(self) -> str:
-        return self._labelled(views.STEM)
-
     def _start(self, *, afresh: bool) -> None:
-        self._is_news, self._sweep = False, None
+        self._sweep = None
         if self._runtime.stage == "fit":
             assert self._gauge
             self._gauge.runtime, self._result = self._runtime, None
@@ -161,7 +158,7 @@ class LearningCurve(Observer):
         devices = _gpus(self._devices, runtime.trainer) or [runtime.trainer.strategy.root_device]
         sweep = CurveSweep(self._request, rehearsal, devices, runtime.ranks, has_main_fit=True)
         if self._request.resume_dir is not None and self._run_dir is not None:
-            resume_dir, stem = self._request.resume_dir, self._stem
+            resume_dir, stem = self._request.resume_dir, self._own_stem
             sweep.open(runtime.ranks.from_first(lambda: Store.to_resume(resume_dir, stem)))
         self._sweep = sweep
 
@@ -181,7 +178,7 @@ class LearningCurve(Observer):
                 sweep.stop_at(trainer.global_step)
             if self._request.resume_dir is None:
                 with reporting("save its fits"):
-                    sweep.open(Store(self._run_dir, self._stem))
+                    sweep.open(Store(self._run_dir, self._own_stem))
             try:
                 sweep.run(verbose=self._verbose, show_progress=trainer.progress_bar_callback is not None)
             except KeyboardInterrupt:  # it ends the sweep; the script goes on, to save or test the model
@@ -209,12 +206,9 @@ class LearningCurve(Observer):
 
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result
-        views.save(folder, self._stem, self._result)
+        views.save(folder, self._own_stem, self._result)
         if board:
             views.add_picture_and_text(board, self._result, self._prefix)
-
-    def _summary(self) -> str | None:
-        return str(self._result) if self._is_news else None
 
 
 def _gpus(indices: Sequence[int] | None, trainer: Trainer) -> list[torch.device]:

@@ -42,6 +42,8 @@ class LossWeighting(Observer, Weigher):
         verbose: whether to print the result at the end.
     """
 
+    _stem = "weighting"
+
     def __init__(
         self,
         weights: Any = "balanced",
@@ -63,7 +65,6 @@ class LossWeighting(Observer, Weigher):
         self._result: Weighting | None = None
         self._errors: SourceErrors | None = None
         self._notes: tuple[str, ...] = ()
-        self._is_news = False
 
     @property
     def result(self) -> Weighting | None:
@@ -113,7 +114,7 @@ class LossWeighting(Observer, Weigher):
         return self if stage == "fit" and not self._only_trains else None
 
     def _start(self, *, afresh: bool) -> None:
-        self._is_news, self._notes = False, ()
+        self._notes = ()
         if afresh:
             self._result = None
 
@@ -137,9 +138,6 @@ class LossWeighting(Observer, Weigher):
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result
         files.write_document(folder / "weighting.json", {"result": self._result.to_dict()})
-
-    def _summary(self) -> str | None:
-        return str(self._result) if self._is_news else None
 
 
 _READING = "If the module can't be read, give `predict=`."

@@ -55,6 +55,7 @@ class NoiseAugmentation(Observer, Intervention):
         verbose: whether to print the result at the end.
     """
 
+    _stem = "noise"
     _stream: int | None  # the seed in use, which a resumed fit goes on with
 
     def __init__(
@@ -181,7 +182,6 @@ class NoiseAugmentation(Observer, Intervention):
         return self._check
 
     def _start(self, *, afresh: bool) -> None:
-        self._is_news = False
         if self._check:
             self._check.runtime = self._runtime
         if self._runtime.stage == "fit":
@@ -207,9 +207,6 @@ class NoiseAugmentation(Observer, Intervention):
 
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result
-        files.write_document(folder / f"{self._labelled('noise')}.json", {"result": self._result.to_dict()})
+        files.write_document(folder / f"{self._own_stem}.json", {"result": self._result.to_dict()})
         if board:
             views.add_picture_and_text(board, self._result, self._section)
-
-    def _summary(self) -> str | None:
-        return str(self._result) if self._is_news else None

@@ -39,6 +39,7 @@ class OptimizationVerification(Tracker[Verification]):
         verbose: whether to show progress, and print the result at the end.
     """
 
+    _stem = "verification"
     _kind = Verification
     _inspector: Inspection | None
 
@@ -136,6 +137,6 @@ class OptimizationVerification(Tracker[Verification]):
 
     def _save(self, folder: Path, board: Board) -> None:
         assert self._result
-        views.save(folder, self._staged(folder, "verification"), self._state(), self._result)
+        views.save(folder, self._staged(folder), self._state(), self._result)
         if board:
             views.add_picture(board, self._result, self._section)

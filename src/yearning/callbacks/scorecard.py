@@ -47,6 +47,7 @@ class Scorecard(Tracker[Card]):
         verbose: whether to print the result at the end.
     """
 
+    _stem = "scorecard"
     _kind = Card
 
     def __init__(
@@ -226,7 +227,7 @@ class Scorecard(Tracker[Card]):
         self._validated_at, self._has_late_metrics = None, False
 
     def _save(self, folder: Path, board: Board) -> None:
-        files.write_document(folder / f"{self._staged(folder, 'scorecard')}.json", self._state())
+        files.write_document(folder / f"{self._staged(folder)}.json", self._state())
         board.add_text(f"{self._prefix}/scorecard", str(self._result))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from yearning.analysis.arrays import Array, codes
-from yearning.analysis.splitting import balanced_order
+from yearning.analysis.ordering import balanced_order
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,9 @@ from yearning.analysis.decomposition.result import Decomposition, Verdict
 from yearning.analysis.estimate import Estimate, check_level
 from yearning.analysis.text import figure
 
+NEEDS_OPTIMAL = "The train error may all be unavoidable. Give `optimal_error=` to tell."
+NEEDS_TRAIN_DEV = "To tell variance from mismatch, give `train_dev=`: see `hold_out`."
+
 _SUBSTANTIAL_SHARE = 0.25
 _SKEWED = 0.2  # the error of the commonest answer
 _ROUNDING = 1e-12
@@ -167,9 +170,9 @@ def _notes(
             + (" If classes are skewed, measure with an F-score: `error=`." if is_skewed else "")
         )
     if "bias" in gaps:
-        notes.append("The train error may all be unavoidable. Give `optimal_error=` to tell.")
+        notes.append(NEEDS_OPTIMAL)
     if "variance_or_mismatch" in gaps:
-        notes.append("To tell variance from mismatch, give `train_dev=`: see `hold_out`.")
+        notes.append(NEEDS_TRAIN_DEV)
     if optimal and train.value < optimal.value - _ROUNDING:
         chance = "" if train.bounds[1] < optimal.value else ", unless by chance"
         notes.append(

@@ -14,18 +14,28 @@ _MOST_METRIC_ROWS = 12
 
 
 def summarize(result: "Decomposition") -> str:
-    when = "" if result.step is None else f" at step {result.step:,}"
-    intervals = ", with 95% intervals" if any(e.low is not None for e in result.errors.values()) else ""
-    heading = f"{result.error_name[0].upper()}{result.error_name[1:]}{when}{intervals}"
+    heading = _heading(result)
     if not result.dev_sets:
-        return "\n\n".join([heading, *_sections(result), *_threshold(result)])
+        return "\n\n".join([heading, *_sections(result), *threshold_sections(result)])
     parts = [heading, *_source_table(result)]
     for name, other in result.dev_sets.items():
         parts += [f"Dev set: {name}", *_sections(other)]
-    return "\n\n".join([*parts, *_threshold(result)])
+    return "\n\n".join([*parts, *threshold_sections(result)])
 
 
-def _threshold(result: "Decomposition") -> list[str]:
+def errors_table(result: "Decomposition") -> str:
+    """For each dev set."""
+    tables = [f"Dev set: {name}\n{table(_error_rows(other))}" for name, other in result.dev_sets.items()]
+    return "\n\n".join([_heading(result), *(tables or [table(_error_rows(result))])])
+
+
+def _heading(result: "Decomposition") -> str:
+    when = "" if result.step is None else f" at step {result.step:,}"
+    intervals = ", with 95% intervals" if any(e.low is not None for e in result.errors.values()) else ""
+    return f"{result.error_name[0].upper()}{result.error_name[1:]}{when}{intervals}"
+
+
+def threshold_sections(result: "Decomposition") -> list[str]:
     if (found := result.threshold) is None:
         return []
     share = figure(found.positives / found.examples, is_rate=True)

@@ -85,12 +85,12 @@ class Review(Result):
         """Draw the parts' errors. `confusions`, `slices`, `label_errors` and `tally` have pictures of their own."""
         from yearning.analysis import pictures
 
-        return pictures.bars(ax, self._by_title(self.errors), self._headline(), self.error_name, is_rate=self.is_rate)
+        return pictures.bars(ax, self._by_title(self.errors), self.headline(), self.error_name, is_rate=self.is_rate)
 
     def _by_title(self, errors: Mapping[str, Estimate]) -> dict[str, Estimate]:
         return {f"all of {self.split}" if part == "all" else part: error for part, error in errors.items()}
 
-    def _headline(self) -> str:
+    def headline(self) -> str:
         if self.verdict == "eyeball_overfit" and self.gap:
             return (
                 f"The eyeball part is overfit: its error has fallen {phrase(self.gap, self.is_rate)} below the "
@@ -114,7 +114,7 @@ class Review(Result):
         parts = [
             f"Mistakes on {self.split}{when}: {self.error_name}, with 95% intervals",
             table(rows),
-            wrap(self._headline()),
+            wrap(self.headline()),
         ]
         if self.confusions and self.confusions.top:
             parts.append(self.confusions.listing())

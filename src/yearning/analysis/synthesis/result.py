@@ -70,6 +70,9 @@ class Synthesis(Result):
     def unseen(self) -> Estimate | None:
         return self.errors.get("unseen")
 
+    def headline(self) -> str:
+        return _HEADLINES[self.verdict]
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the error under each condition. Without `ax`, on a new figure: `.plot().figure`."""
         from yearning.analysis.pictures import bars

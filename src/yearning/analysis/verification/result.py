@@ -79,6 +79,9 @@ class Verification(Result):
         names = ("error", "search", "scoring", "unreachable")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    def headline(self) -> str:
+        return " ".join(filter(None, [_HEADLINES[self.verdict], _WIDER.get(self.wider or "")]))
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the score of each mistake's reference against its output's; or, with `widths`, quality against time."""
         from yearning.analysis.verification.plot import plot_scores, plot_widths

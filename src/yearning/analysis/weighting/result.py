@@ -65,13 +65,15 @@ class Weighting(Result):
     def examples(self) -> int:
         return sum(source.examples for source in self.sources.values())
 
+    def headline(self) -> str:
+        return f"The {self.examples:,} examples count as {self.effective_sample_size:,.0f} equally weighted ones."
+
     def __repr__(self) -> str:
-        size = f"The {self.examples:,} examples count as {self.effective_sample_size:,.0f} equally weighted ones."
         errors = [source.error for source in self.sources.values() if source.share]
         notes = list(self.notes)
         if self.is_rate and len(errors) > 1 and all(error is not None and error.value < _FITTED for error in errors):
             notes.append("The model fits every source, so weights may change little. `tune_weights` measures that.")
-        parts = [f"Loss weights in epoch {self.epoch}", source_table(self.sources, self.is_rate), wrap(size)]
+        parts = [f"Loss weights in epoch {self.epoch}", source_table(self.sources, self.is_rate), wrap(self.headline())]
         return "\n\n".join(filter(None, [*parts, "\n".join(wrap(note, "- ") for note in notes)]))
 
     @staticmethod

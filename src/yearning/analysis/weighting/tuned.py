@@ -65,6 +65,9 @@ class Tuned(Result):
             raise ValueError(f"No weight was chosen. {self.notes[0]}")
         return {name: 1.0 if name == self.target else self.beta for name in self.sources}
 
+    def headline(self) -> str:
+        return _HEADLINES[self.verdict]
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the dev error at each weight. Without `ax`, on a new figure: `.plot().figure`."""
         from yearning.analysis.pictures import against, finish, new_axes, show_errors

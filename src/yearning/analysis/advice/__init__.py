@@ -1,0 +1,1 @@
+"""From everything that a run measured to what to do next."""

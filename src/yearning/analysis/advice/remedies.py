@@ -1,0 +1,142 @@
+"""What can be done, in words and in code. When each applies is in `rules.py`."""
+
+from typing import NamedTuple
+
+
+class Remedy(NamedTuple):
+    action: str
+    code: str
+    risk: str = ""
+
+
+REMEDIES = {
+    "fix_training": Remedy(
+        "Stop the training from diverging",
+        "L.Trainer(gradient_clip_val=1.0, detect_anomaly=True)  # and a tenth of the learning rate",
+    ),
+    "train_longer": Remedy(
+        "Train longer, or with a higher learning rate",
+        "L.Trainer(max_epochs=4 * max_epochs)  # stretch any learning rate schedule to match",
+        "Longer training adds variance. Keep the best checkpoint by dev error.",
+    ),
+    "bigger_model": Remedy(
+        "Use a bigger model, better features or less regularization",
+        "model = MyModel(width=4 * width, dropout=0.0)",
+        "A bigger model adds variance, and is slower. A learning rate that has decayed to nothing flattens the loss "
+        "too, so if yours does, try a longer schedule first.",
+    ),
+    "more_data": Remedy(
+        "Get more training data, or augment what you have",
+        "train = ConcatDataset([train, more])\nyn.NoiseAugmentation(yn.noise.Gaussian(0.1))  # or other noise",
+        "It helps only if the inputs hold the answer, and the new data is like the old.",
+    ),
+    "regularize": Remedy(
+        "Regularize, or stop earlier",
+        'torch.optim.AdamW(model.parameters(), weight_decay=0.1)  # or dropout\nEarlyStopping("yearning/dev/error")',
+        "Regularization adds bias.",
+    ),
+    "match_dev": Remedy(
+        "Train on data that is like dev",
+        "print(yn.importance_weights(train, dev))  # how do they differ?\n"
+        'train = ConcatDataset([like_dev, train])\nyn.LossWeighting("balanced")',
+        "A little data with a high weight is soon memorised, and so is synthetic noise from few recordings.",
+    ),
+    "fix_slice": Remedy(
+        "Collect or synthesize training data where {what}",
+        "worst = yn.load(RUN).error_analysis.slices.slices[0]\ntrain = ConcatDataset([train, examples_like(worst)])",
+        "A slice shows where the mistakes are, not why. Look at some before you collect.",
+    ),
+    "fix_tag": Remedy(
+        "Work on the mistakes tagged {what}",
+        'yn.ErrorAnalysis(sheet="mistakes.csv")  # to see afterwards which of them are fixed',
+        "This is a ceiling: few fixes cure every case, and some cases have a second cause.",
+    ),
+    "separate_sources": Remedy(
+        "Weight the other sources down, or tell the model which source an example is from",
+        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}))",
+        "With less of the other data there is more variance.",
+    ),
+    "fix_train_labels": Remedy(
+        "Correct the training labels",
+        'train = yn.apply_corrections(train, "suspect_labels.csv")  # after checking suspect_labels.html',
+        "Hard examples look like wrong labels. Dropping them unseen loses what the model most needs.",
+    ),
+    "fix_dev_labels": Remedy(
+        "Correct the dev labels",
+        'dev = yn.apply_corrections(dev, "mistakes.csv")',
+        "It makes the measure truer, not the model better. Check examples that it got right too, and fix test alike.",
+    ),
+    "more_noise": Remedy(
+        "Synthesize with more noise recordings, of more kinds",
+        'yn.NoiseAugmentation(yn.noise.Background("many_recordings", sample_rate=rate, snr_db=(0, 20)))',
+        "Varied noise is harder to fit, and may need a bigger model.",
+    ),
+    "widen_search": Remedy(
+        "Widen the search",
+        "yn.OptimizationVerification(widths=[4, 8, 16])  # shows what each width buys",
+        "Decoding is slower, and a wide beam can favour short outputs.",
+    ),
+    "lift_limits": Remedy(
+        "Let the decoder produce the references",
+        'generate = {"max_new_tokens": 256}  # or lift a ban, or mend the vocabulary',
+    ),
+    "improve_scoring": Remedy(
+        "Work on the model, not on the search",
+        "yn.ErrorDecomposition(train_dev=train_dev)  # tells whether by its size or its data",
+    ),
+    "move_threshold": Remedy(
+        "Move the threshold for the rare class",
+        "is_rare = probability >= yn.load(RUN).decomposition.threshold.threshold",
+        "It trades precision for recall, and must be chosen again for every model.",
+    ),
+    "fresh_dev": Remedy(
+        "Get a larger or fresh dev set",
+        "print(yn.check_splits(dev=dev, test=test))  # first see that they are one distribution",
+        "It makes the measure truer, not the model better.",
+    ),
+    "new_eyeball": Remedy(
+        "Draw a new eyeball part",
+        'yn.ErrorAnalysis(sheet="mistakes.csv", draw={what})',
+    ),
+    "meet_limits": Remedy(
+        "Meet the limits first: {what}",
+        "print(yn.load(RUN).scorecard)",
+        "A smaller or faster model usually has more bias.",
+    ),
+}
+
+MEASUREMENTS = {
+    "decomposition": Remedy(
+        "Is it bias, variance or data mismatch?",
+        "train, train_dev = yn.hold_out(dataset, 0.1)\nyn.ErrorDecomposition(train_dev=train_dev)",
+    ),
+    "train_dev": Remedy(
+        "Is the gap from train to dev variance, or data mismatch? They need different remedies.",
+        "train, train_dev = yn.hold_out(dataset, 0.1)\nyn.ErrorDecomposition(train_dev=train_dev)",
+    ),
+    "optimal_error": Remedy(
+        "How much of the train error can be avoided at all? Measure how well people do.",
+        "yn.ErrorDecomposition(optimal_error=human_error)",
+    ),
+    "learning_curve": Remedy("How much more data would it take?", "yn.LearningCurve(target_error=target)"),
+    "more_examples": Remedy(
+        "The gaps are within the noise of these splits. Larger ones would tell them apart.",
+        'yn.ErrorDecomposition(train_dev=larger_train_dev, dev=larger_dev, train_examples="all")',
+    ),
+    "error_analysis": Remedy("What kinds of mistake are they?", "yn.ErrorAnalysis()"),
+    "tags": Remedy(
+        "What kinds of mistake are they? Tag them in mistakes.html, and save the sheet.",
+        "yearning report RUN --sheet mistakes.csv",
+    ),
+    "target_error": Remedy("Is this good enough already?", "yn.ErrorDecomposition(target_error=target)"),
+}
+
+CHECKS = {
+    "metric": "Do dev and its metric rank models as your users would? A model that is good on test and bad in use "
+    "means that they don't.",
+    "expert": "Could an expert tell the answer from these inputs? If not, neither more data nor a bigger model will.",
+    "optimal": "Is the optimal error that of the best people, on this very data?",
+    "realism": "Is the added or synthetic data as varied as what the model will meet? It can seem so to a person, and "
+    "not be.",
+    "labels": "The model is often wrong where it is surest, on dev too. Are those labels wrong, or the inputs unclear?",
+}

@@ -1,0 +1,181 @@
+"""`load`: a run's saved results."""
+
+import html
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yearning.analysis.advice.evidence import Evidence
+from yearning.analysis.advice.result import Advice
+from yearning.analysis.advice.rules import advise
+from yearning.analysis.curves.result import Curve
+from yearning.analysis.decomposition.result import Decomposition
+from yearning.analysis.labels.result import LabelErrors
+from yearning.analysis.review.reading import read_sheet
+from yearning.analysis.review.result import Review
+from yearning.analysis.review.tally import tally_of
+from yearning.analysis.scoring.result import Card
+from yearning.analysis.synthesis.result import Synthesis
+from yearning.analysis.text import printable
+from yearning.analysis.verification.result import Verification
+from yearning.analysis.weighting.result import Weighting
+from yearning.analysis.weighting.tuned import Tuned
+from yearning.report.findings import brief
+from yearning.report.runs import Location, RunError, find_folder, read_columns, read_document
+
+ADVICE = "advice.json"
+KINDS: dict[str, Any] = {
+    "decomposition": Decomposition,
+    "learning_curve": Curve,
+    "error_analysis": Review,
+    "weighting": Weighting,
+    "tuned_weights": Tuned,
+    "noise": Synthesis,
+    "verification": Verification,
+    "scorecard": Card,
+}
+_STEM = re.compile(rf"({'|'.join(KINDS)})(?:-([\w-]+))?(?:\.(validate|test)(?:-(\d+))?)?")
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError)
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Evidence):
+    """A run's results. Each kind's attribute is None if the run lacks it, and else the latest of the first callback.
+
+    Attributes:
+        results: every result by the stem of its file, such as `decomposition` and `decomposition.test`.
+        pages: the names of its galleries.
+    """
+
+    results: Mapping[str, Any] = field(default_factory=dict)
+    pages: tuple[str, ...] = ()
+    folder: Path | None = None
+
+    @cached_property
+    def advice(self) -> Advice:
+        return advise(self)
+
+    def __repr__(self) -> str:
+        return brief(self, self.advice)
+
+    def _repr_html_(self) -> str:
+        from yearning.report.page.page import markup
+
+        return (
+            f'<iframe sandbox srcdoc="{html.escape(markup(self))}" style="width:100%;height:40rem;border:0"></iframe>'
+        )
+
+
+def load(run: Location, *, sheet: Location | None = None) -> Run:
+    """Read a run's saved results. Only JSON, Parquet and CSV are read, so nothing in the folder is executed.
+
+    Args:
+        run: a callback's `run_dir`, or a folder above just one run, such as `lightning_logs/version_0`.
+        sheet: a tagged sheet of its mistakes, to count in the advice. Default: the run's own, if it was filled in.
+    """
+    folder = find_folder(run)
+    documents = documents_in(folder)
+    is_a_fit = any(stem.startswith(("decomposition", "error_analysis", "scorecard")) for stem in documents)
+    is_finished = (
+        read_document(folder / ADVICE).get("is_finished", True) if (folder / ADVICE).exists() else not is_a_fit
+    )
+    return run_of(documents, folder, is_finished=bool(is_finished), sheet=sheet)
+
+
+def documents_in(folder: Path) -> dict[str, dict[str, Any]]:
+    return {path.stem: read_document(path) for path in sorted(folder.glob("*.json")) if _STEM.fullmatch(path.stem)}
+
+
+def run_of(
+    documents: Mapping[str, Mapping[str, Any]], folder: Path | None, *, is_finished: bool, sheet: Location | None = None
+) -> Run:
+    stems = sorted((stem for stem in documents if documents[stem].get("result", True) is not None), key=_place)
+    results, main = {}, dict[str, str]()
+    for stem in stems:
+        kind = stem.partition(".")[0].partition("-")[0]
+        with _naming(folder, stem):
+            results[stem] = KINDS[kind].from_dict(documents[stem]["result"])
+            repr(results[stem])  # a damaged field shows here, rather than later and without its file's name
+        first = results.get(main.get(kind, ""))
+        is_on_dev = getattr(results[stem], "split", "dev") == "dev"
+        is_later = kind != "scorecard" and _place(stem)[:2] == _place(main.get(kind, stem))[:2]
+        if first is None or is_later or (is_on_dev and getattr(first, "split", "dev") != "dev"):
+            main[kind] = stem
+    for stem in (stem for stem in stems if folder and isinstance(results[stem], Review)):
+        assert folder
+        with _naming(folder, stem):
+            results[stem] = _in_full(
+                results[stem], documents[stem], folder, sheet if stem == main["error_analysis"] else None
+            )
+    if sheet is not None and "error_analysis" not in main:
+        raise RunError("A sheet goes with a run that had `ErrorAnalysis`. To count its tags alone, use `tally`.")
+
+    fit = documents[main["decomposition"]] if "decomposition" in main else {}
+    with _naming(folder, main.get("decomposition", "")):
+        history = tuple(map(Decomposition.from_dict, fit.get("history", ())))
+        losses = tuple((int(point["step"]), float(point["loss"])) for point in fit.get("training_loss", ()))
+    pages = documents[main["error_analysis"]].get("pages", {}) if "error_analysis" in main else {}
+    return Run(
+        **{kind: results[stem] for kind, stem in main.items()},
+        history=history,
+        training_loss=losses,
+        is_finished=is_finished,
+        results=results,
+        pages=tuple(Path(name).name for name in pages.values()),
+        folder=folder,
+    )
+
+
+def _place(stem: str) -> tuple[int, str, int, int]:
+    """By kind, then by callback, then in the order of fitting, validating and testing."""
+    found = _STEM.fullmatch(stem)
+    assert found
+    kind, label, stage, number = found.groups()
+    return list(KINDS).index(kind), label or "", [None, "validate", "test"].index(stage), int(number or 1)
+
+
+def _in_full(review: Review, document: Mapping[str, Any], folder: Path, sheet: Location | None) -> Review:
+    """With the scores from its Parquet files, and the tags from its sheet."""
+
+    def scored(suspects: LabelErrors | None, name: str | None) -> LabelErrors | None:
+        columns = read_columns(folder, name, ("id", "suspicion")) if suspects and name else {}
+        if suspects is None or "suspicion" not in columns:
+            return suspects
+        scores = np.full(int(columns["id"].max()) + 1, np.nan)
+        scores[columns["id"]] = columns["suspicion"]
+        return replace(suspects, scores=scores)
+
+    review = replace(
+        review,
+        label_errors=scored(review.label_errors, document.get("outcomes", {}).get(review.split)),
+        train_label_errors=scored(review.train_label_errors, document.get("train_labels")),
+    )
+    own = folder / Path(document.get("pages", {}).get("mistakes", "none")).with_suffix(".csv").name
+    if sheet is None and not own.exists():
+        return review
+    try:
+        read = read_sheet(own if sheet is None else sheet)
+    except (OSError, ValueError) as error:
+        if sheet is not None:
+            raise RunError(str(error)) from error
+        return replace(review, notes=(*review.notes, f"Its tags are left out. {error}"))
+    data = document.get("splits", {}).get(review.split, {}).get("fingerprint", "")
+    if read.origin and not data.startswith(read.origin.data):
+        raise RunError(f"{read.name} is not of this run's examples. Give the sheet that this run's gallery saved.")
+    return replace(review, tally=tally_of(read) or review.tally)
+
+
+@contextmanager
+def _naming(folder: Path | None, stem: str) -> Iterator[None]:
+    try:
+        yield
+    except RunError:
+        raise
+    except _DAMAGE as error:
+        raise RunError(f"{printable(Path(folder or '', stem))}.json is damaged: {error!r}.") from error

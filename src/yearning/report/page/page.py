@@ -1,0 +1,51 @@
+"""The answer first, and then a section for each diagnostic."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader
+
+from yearning.report.page.blocks import Block, blocks
+from yearning.report.page.charts import Chart, charts_of
+
+if TYPE_CHECKING:
+    from yearning.report.loading import Run
+
+_TITLES = {
+    "decomposition": "Where the error comes from",
+    "learning_curve": "Will more data help?",
+    "error_analysis": "The mistakes",
+    "weighting": "The sources and their weights",
+    "tuned_weights": "Does the extra data help?",
+    "noise": "Synthesized noise",
+    "verification": "Search or model?",
+    "scorecard": "Scorecard",
+}
+
+
+class Section(NamedTuple):
+    anchor: str
+    title: str
+    blocks: list[Block]
+    charts: list[Chart]
+
+
+def markup(run: "Run") -> str:
+    # Each callback's latest: a later stage's result comes later, and takes the earlier one's place.
+    latest = {stem.partition(".")[0]: (stem, result) for stem, result in run.results.items()}
+    latest |= {"scorecard": ("scorecard", run.results["scorecard"])} if "scorecard" in run.results else {}
+    sections = [_section(stem, result, run) for stem, result in latest.values()]
+    name = run.folder and "/".join(run.folder.absolute().parts[-3:]).removesuffix("/yearning")
+    template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("report.html")
+    return template.render(
+        advice=run.advice, sections=sections, name=name, pages={quote(page): page for page in run.pages}
+    )
+
+
+def _section(stem: str, result: Any, run: "Run") -> Section:
+    callback, _, stage = stem.partition(".")
+    kind, _, label = callback.partition("-")
+    details = ", ".join(filter(None, [label, stage and f"from trainer.{stage.partition('-')[0]}"]))
+    return Section(
+        callback, _TITLES[kind] + f" ({details})" * bool(details), blocks(str(result)), charts_of(result, run)
+    )

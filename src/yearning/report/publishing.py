@@ -1,0 +1,21 @@
+"""Writing a run's report and advice."""
+
+from pathlib import Path
+
+from yearning.report import files
+from yearning.report.loading import ADVICE, Run
+
+REPORT = "report.html"
+
+
+def publish(run: Run, page: Path | None = None) -> Path:
+    """Into the run's folder, unless the page is to go elsewhere."""
+    from yearning.report.page.page import markup
+
+    if page is None:
+        assert run.folder
+        files.write_document(
+            run.folder / ADVICE, {"advice": run.advice.to_dict(), "is_finished": run.is_finished}, indent=1
+        )
+    files.write_text(page := page or Path(run.folder or "", REPORT), markup(run))
+    return page
