@@ -11,6 +11,7 @@ class Recipe:
     width: int
     steps: int
     examples: int
+    slowness: int = 1  # the learning rate is divided by this, so it takes as many times the steps
     dropout: float = 0.0
     shifted: float = 0.0  # the share of dev that comes from elsewhere. Below 1, it is a slice
     added: float | None = None  # that share, in a further third as many training examples
@@ -22,7 +23,7 @@ class Recipe:
 
 FAULTS = {
     "small model": lambda recipe, task: replace(recipe, width=task.narrow),
-    "few steps": lambda recipe, task: replace(recipe, steps=task.few_steps),
+    "few steps": lambda recipe, task: replace(recipe, steps=task.few_steps * recipe.slowness),
     "little data": lambda recipe, task: replace(recipe, examples=task.few_examples),
     "shifted dev": lambda recipe, task: replace(recipe, shifted=1.0),
     "conflicting source": lambda recipe, task: replace(recipe, other_source="conflicting"),
@@ -35,7 +36,9 @@ FAULTS = {
 # Each is named as the advice that calls for it. One that doesn't apply leaves the recipe as it is.
 REMEDIES = {
     "bigger_model": lambda recipe: replace(recipe, width=min(recipe.width * 16, 2 * TASKS[recipe.task].width)),
-    "train_longer": lambda recipe: replace(recipe, steps=min(recipe.steps * 30, 3 * TASKS[recipe.task].steps)),
+    "train_longer": lambda recipe: replace(
+        recipe, steps=min(recipe.steps * 30, 3 * recipe.slowness * TASKS[recipe.task].steps)
+    ),
     "more_data": lambda recipe: replace(recipe, examples=recipe.examples * 16),  # or all that there is
     "regularize": lambda recipe: replace(recipe, dropout=0.4),
     "match_dev": lambda recipe: replace(recipe, added=recipe.shifted),
@@ -111,5 +114,11 @@ SCENARIOS = [
     Scenario("messages", ("wrong labels", "bad slice")),
     Scenario("words", ("small model", "bad slice")),
     Scenario("words", ("little data", "conflicting source")),
+    # Added once the first rules stood, since a fit of under a hundred steps is too easy to tell.
+    *(
+        Scenario(task, ("few steps",), (("slowness", 20),))
+        for task in ("digits", "wine", "messages", "speech", "words")
+    ),
+    Scenario("noisy speech", ("few steps",), (("slowness", 10),)),
 ]
 SET_ASIDE = SCENARIOS[2::3]  # not looked at until the rules were final

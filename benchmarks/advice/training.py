@@ -110,7 +110,7 @@ def dev_errors(recipe, seed, data):
     world, generator = World(recipe, seed, data), torch.Generator().manual_seed(seed)
     torch.manual_seed(seed)
     network = world.task.network(recipe.width, recipe.dropout)
-    optimizer = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
+    optimizer = torch.optim.Adam(network.parameters(), LEARNING_RATE / recipe.slowness, fused=True)
     inputs, labels = next(iter(DataLoader(world.train, len(world.train))))
     batches = []
     for _ in range(recipe.steps):
@@ -129,9 +129,9 @@ def dev_errors(recipe, seed, data):
 
 
 class Module(L.LightningModule):
-    def __init__(self, network):
+    def __init__(self, network, learning_rate):
         super().__init__()
-        self.network = network
+        self.network, self.learning_rate = network, learning_rate
 
     def training_step(self, batch, batch_idx):
         return loss_of(self.network, *batch)
@@ -140,7 +140,7 @@ class Module(L.LightningModule):
         self.log("val_loss", loss_of(self.network, *batch))
 
     def configure_optimizers(self):
-        return torch.optim.Adam(self.parameters(), LEARNING_RATE, fused=True)
+        return torch.optim.Adam(self.parameters(), self.learning_rate, fused=True)
 
 
 def diagnose(recipe, seed, data, folder):
@@ -173,7 +173,7 @@ def diagnose(recipe, seed, data, folder):
     )
     off = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False, "logger": False}
     trainer = L.Trainer(accelerator="cpu", callbacks=callbacks, default_root_dir=folder, **limits, **off)
-    module = Module(world.task.network(recipe.width, recipe.dropout))
+    module = Module(world.task.network(recipe.width, recipe.dropout), LEARNING_RATE / recipe.slowness)
     trainer.fit(module, train, DataLoader(world.dev, 1_000))
     with torch.no_grad():
         return loss_of(module.network.eval(), *world.dev[:]).item()

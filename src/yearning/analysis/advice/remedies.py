@@ -43,7 +43,7 @@ REMEDIES = {
     ),
     "fix_slice": Remedy(
         "Collect or synthesize training data where {what}",
-        "worst = yn.load(RUN).error_analysis.slices.slices[0]\ntrain = ConcatDataset([train, examples_like(worst)])",
+        "print(yn.load(RUN).error_analysis.slices)\ntrain = ConcatDataset([train, more_of_that_kind])",
         "A slice shows where the mistakes are, not why. Look at some before you collect.",
     ),
     "fix_tag": Remedy(
@@ -117,6 +117,10 @@ MEASUREMENTS = {
     "optimal_error": Remedy(
         "How much of the train error can be avoided at all? Measure how well people do.",
         "yn.ErrorDecomposition(optimal_error=human_error)",
+    ),
+    "sources": Remedy(
+        "Do the other sources help, or conflict with the one like dev?",
+        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}))",
     ),
     "learning_curve": Remedy("How much more data would it take?", "yn.LearningCurve(target_error=target)"),
     "more_examples": Remedy(

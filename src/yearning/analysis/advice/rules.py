@@ -27,7 +27,8 @@ from yearning.analysis.text import figure, phrase, printable
 
 SUBSTANTIAL = 0.25  # of the error that could be avoided
 EXPLAINS = 0.4  # of a gap, for a particular cause to take its place
-STILL_FALLING = 0.10  # of the training loss, over the second half of the fit
+BRISK = 0.2  # of the bias, lost with each doubling of the steps
+STILL_FALLING = 0.15  # of the training loss over the second half of the fit, where the train error has no history
 TOO_FEW_STEPS = 100  # for a flat loss to mean anything: it is flat at first, too
 NARROW_SLICE = 0.4  # of the examples
 
@@ -208,7 +209,7 @@ class _Case:
         found = self.evidence.verification
         if not (found and found.error and found.unreachable):
             return
-        said = (found.headline(),)
+        said = (f"{phrase(found.error, True)} of the decoded outputs are wrong.", found.headline())
         if found.verdict == "unreachable":
             yield Proposal(
                 "lift_limits", (*said, *found.notes[:1]), found.error * found.unreachable, found.unreachable.value
@@ -241,15 +242,34 @@ class _Case:
     # The gaps.
 
     def gaps(self) -> Iterator[Proposal]:
-        for name in self.trusted.causes if self.trusted else ():
-            assert self.trusted
-            said, gain = [self._gap_sentence(name)], self.trusted.gaps[name]
+        """Bias goes before variance: more data can't bring the dev error below the train error, and raises that."""
+        if not (whole := self.trusted):
+            return
+        most = math.inf
+        for name in (name for name in whole.gaps if name in whole.causes):
+            said, gain = [self._gap_sentence(name)], whole.gaps[name]
             if name in BIAS:
-                yield from self._against_bias(said, gain, name)
+                # Train is measured without noise. If the model does better with its own, that bounds the bias.
+                noise = self.evidence.noise
+                if (
+                    noise
+                    and noise.seen
+                    and noise.error_name == whole.error_name
+                    and (whole.train - noise.seen).bounds[0] > 0
+                ):
+                    gain = noise.seen - whole.errors.get("optimal", Estimate(0.0))
+                    said.append(f"With the noise that it trains on, the error is only {self._show(noise.seen)}.")
+                    if gain.value < SUBSTANTIAL * self.room.value:
+                        continue
+                proposals = list(self._against_bias(said, gain, name))
+                most = proposals[0].share if name == "avoidable_bias" else most
+                yield from proposals
             elif name == "data_mismatch":
                 yield self._proposal("match_dev", said, gain, gap=name)
             elif name != "overfit_to_dev":
-                yield from self._against_variance(said, gain, name)
+                yield from (
+                    replace(item, share=min(item.share, most)) for item in self._against_variance(said, gain, name)
+                )
 
     def curve_alone(self) -> Iterator[Proposal]:
         if self.whole or not (curve := self.curve):
@@ -264,19 +284,18 @@ class _Case:
             yield from self._against_variance([], curve.dev[-1] - curve.train[-1], None)
 
     def _against_bias(self, said: list[str], gain: Estimate, gap: str) -> Iterator[Proposal]:
-        """While the loss is still falling, more steps are the cheaper thing to try."""
-        fall, steps = (
-            self._fall_of_the_loss(),
-            self.evidence.training_loss[-1][0] if self.evidence.training_loss else None,
-        )
-        if steps is not None and steps < TOO_FEW_STEPS:
+        """While the loss is falling fast enough to matter, more steps are the cheaper thing to try."""
+        losses, fall, pace = self.evidence.training_loss, self._fall_of_the_loss(), self._pace()
+        if losses and (steps := losses[-1][0]) < TOO_FEW_STEPS:
             is_falling, trend = True, f"The fit took only {steps} steps."
-        elif fall is not None:
-            is_falling = fall >= STILL_FALLING
-            trend = f"The training loss fell by {max(fall, 0):.0%} over the second half of the fit"
-            trend += ", and is still falling." if is_falling else ", so it has levelled off."
-        else:
+        elif fall is None:
             is_falling, trend = bool(self.curve and self.curve.verdict == "train_longer"), ""
+        else:
+            is_falling = fall >= STILL_FALLING if pace is None else fall > 0 and pace >= BRISK * gain.value
+            trend = f"Over the second half of the fit, the training loss fell by {max(fall, 0):.0%}"
+            if pace is not None:
+                trend += f", and the error by {figure(max(pace, 0), is_rate=self.is_rate)} a doubling of the steps"
+            trend += ": it is still learning." if is_falling else ": too slowly for more steps to close the gap."
         first, second = ("train_longer", "bigger_model") if is_falling else ("bigger_model", None)
         yield self._proposal(first, [*said, *[trend] * bool(trend)], gain, gap=gap)
         if second:
@@ -298,6 +317,21 @@ class _Case:
         yield self._proposal(
             "regularize", [*said, "It costs less than data, and usually wins less."], gain, gap=gap, tier=Tier.ALSO
         )
+
+    def _pace(self) -> float | None:
+        """How far the error falls for each doubling of the steps, over the second half of the fit.
+
+        It is the lesser of train's and held-out data's: where only train's falls, the model is memorising.
+        """
+        history = self.evidence.history
+        late = [
+            old for old in history if old.step and 2 * old.step >= (history[-1].step or 0) and old.verdict != "diverged"
+        ]
+        if len({old.step for old in late}) < 2:
+            return None
+        errors = [(old.train.value, (old.train_dev or old.dev).value) for old in late]
+        slopes = np.polyfit(np.log2([float(old.step or 0) for old in late]), np.nan_to_num(errors), 1)[0]
+        return -float(slopes.max())
 
     def _fall_of_the_loss(self) -> float | None:
         """From the tenth of the fit that ends halfway to the last tenth, as a share."""
@@ -339,13 +373,18 @@ class _Case:
                     most = figure(max(whole.gaps[name].bounds[1], 0), is_rate=self.is_rate)
                     yield action, f"{GAPS[name].title} is at most {most}."
         if self.curve and self.curve.verdict in ("plateau", "high_bias") and "more_data" not in advised:
-            yield "more of the same training data", curves.headline(self.curve)
+            yield "more of the same training data", "the learning curve says that it would help little."
         if (
             found
             and "widen_search" not in advised
             and (found.verdict == "scoring" or found.wider in ("hurts", "no_gain"))
         ):
-            yield "a wider beam", found.headline() if found.verdict == "scoring" else "it was measured not to help."
+            yield (
+                "a wider beam",
+                "the model prefers its wrong outputs."
+                if found.verdict == "scoring"
+                else "it was measured not to help.",
+            )
         if "more_noise" in advised:
             yield "more synthesis from the same noise", "the model has learned those recordings."
 
@@ -357,6 +396,9 @@ class _Case:
             "train_dev": "variance_or_mismatch" in causes,
             "optimal_error": "bias" in causes,
             "more_examples": whole is not None and whole.verdict == "cant_tell",
+            "sources": whole is not None
+            and len(whole.sources) > 1
+            and not ("separate_sources" in advised or self.evidence.tuned_weights),
             "learning_curve": "more_data" in advised and self.curve is None,
             "target_error": whole is not None and not self.has_target,
             "error_analysis": self.evidence.error_analysis is None,
