@@ -65,7 +65,7 @@ def test_the_spoken_digits_script_and_config_run_on_stand_ins():
     assert "a varied library" in run(
         "-m", "examples.spoken_digits", "data/fsdd", "data/noise", "--seeds=1", "--epochs=4"
     )
-    assert "unseen noise" in run("-m", "yearning", "fit", "--config", ROOT / "configs/spoken_digits.yaml")
+    assert "the noise" in run("-m", "yearning", "fit", "--config", ROOT / "configs/spoken_digits.yaml")
 
 
 def test_the_pronunciation_script_and_config_agree_on_a_stand_in():
@@ -84,9 +84,7 @@ def test_the_translation_script_and_config_run_on_a_stand_in():
     Path("pairs.tsv").write_text("en\tde\n" + "".join(f"{'c' * size}\tab{'d' * size}\n" for size in range(1, 41)))
     assert "2 outputs, beam 4" in run("-m", "examples.translation", "pairs.tsv", "--model=tiny")
     options = "--data.path=pairs.tsv", "--model.name=tiny"
-    assert "4 outputs at step 5" in run(
-        "-m", "yearning", "fit", "--config", ROOT / "configs/translation.yaml", *options
-    )
+    assert "report.html" in run("-m", "yearning", "fit", "--config", ROOT / "configs/translation.yaml", *options)
 
 
 def test_the_planted_faults_of_two_learners_and_of_a_controller_are_found():

@@ -53,7 +53,7 @@ REMEDIES = {
     ),
     "separate_sources": Remedy(
         "Weight the other sources down, or tell the model which source an example is from",
-        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}))",
+        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}, resume_dir=RUN))",
         "With less of the other data there is more variance.",
     ),
     "fix_train_labels": Remedy(
@@ -120,7 +120,7 @@ MEASUREMENTS = {
     ),
     "sources": Remedy(
         "Do the other sources help, or conflict with the one like dev?",
-        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}))",
+        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}, resume_dir=RUN))",
     ),
     "learning_curve": Remedy("How much more data would it take?", "yn.LearningCurve(target_error=target)"),
     "more_examples": Remedy(

@@ -21,6 +21,7 @@ from yearning.analysis.curves import summary as curves
 from yearning.analysis.decomposition import summary as decompositions
 from yearning.analysis.decomposition.gaps import GAPS
 from yearning.analysis.decomposition.result import Decomposition
+from yearning.analysis.decomposition.rules import NO_BETTER
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.review.sheet import MISLABELED, column_key
 from yearning.analysis.text import figure, phrase, printable
@@ -28,7 +29,7 @@ from yearning.analysis.text import figure, phrase, printable
 SUBSTANTIAL = 0.25  # of the error that could be avoided
 EXPLAINS = 0.4  # of a gap, for a particular cause to take its place
 BRISK = 0.2  # of the bias, lost with each doubling of the steps
-STILL_FALLING = 0.15  # of the training loss over the second half of the fit, where the train error has no history
+STILL_FALLING = 0.15  # of the training loss over the second half of the fit, where the errors show no pace
 TOO_FEW_STEPS = 100  # for a flat loss to mean anything: it is flat at first, too
 NARROW_SLICE = 0.4  # of the examples
 
@@ -141,12 +142,14 @@ class _Case:
 
     def wrong_labels(self) -> Iterator[Proposal]:
         """Where the model is surest, it "fails" far more on data like train than on dev. Only labels do that."""
-        if not (whole := self.trusted) or "dev" not in whole.sure_errors:
+        if not (whole := self.trusted) or not {"train", "dev"} <= set(whole.sure_errors):
             return
-        split = "train_dev" if "train_dev" in whole.sure_errors else "train"
+        split = "train_dev" if whole.train_dev else "train"
         excess = whole.sure_errors[split] - whole.sure_errors["dev"]
-        is_dev_no_worse = (whole.errors[split] - whole.dev).bounds[0] > 0
-        if is_dev_no_worse and excess.bounds[0] > 0 and excess.value >= SUBSTANTIAL * whole.errors[split].value:
+        is_dev_cleaner = (whole.errors[split] - whole.dev).bounds[0] > 0 and excess.value > whole.sure_errors[
+            "dev"
+        ].value
+        if is_dev_cleaner and excess.bounds[0] > 0 and excess.value >= SUBSTANTIAL * whole.errors[split].value:
             said = [
                 f"Where the model is surest, it disagrees with {phrase(whole.sure_errors[split], True)} of the labels "
                 f"of {split.replace('_', '-')}, but {phrase(whole.sure_errors['dev'], True)} of dev's."
@@ -175,17 +178,18 @@ class _Case:
             yield self._proposal("separate_sources", [said], excess, explains=self._explained(excess, (*BIAS, *TO_DEV)))
 
     def reused_noise(self) -> Iterator[Proposal]:
-        if (noise := self.evidence.noise) and noise.verdict == "overfit":
-            said = [noise.headline()]
-            if noise.gap and noise.gap.value > 0:
-                said.append(f"Unseen noise raises the error by {phrase(noise.gap, noise.is_rate)}.")
+        """Whether unseen noise is harder or the model has learned its own, more kinds of noise are the remedy."""
+        if not (noise := self.evidence.noise):
+            return
+        gap = noise.gap if noise.gap and noise.gap.value > 0 else None
+        share = gap.value / noise.unseen.value if gap and noise.unseen else 0.0
+        if noise.verdict == "overfit" or (gap and gap.bounds[0] > 0 and share >= SUBSTANTIAL):
+            said = [f"Unseen noise raises the error by {phrase(gap, noise.is_rate)}."] if gap else []
             # Dev has other noise than training, so whatever is lost to that shows as mismatch.
-            gain = noise.gap if noise.gap and noise.gap.value > 0 else None
-            share = gain.value / noise.unseen.value if gain and noise.unseen else 0.0
-            yield Proposal("more_noise", tuple(said), gain, share, is_rate=noise.is_rate, explains=TO_DEV)
+            yield Proposal("more_noise", (*said, noise.headline()), gap, share, is_rate=noise.is_rate, explains=TO_DEV)
 
     def slices(self) -> Iterator[Proposal]:
-        """A slice is a cause if the mismatch sits in it. Otherwise it is only where bias or variance shows."""
+        """A slice is a cause if the mismatch sits in it. Under high bias, it is only where that shows."""
         if not (self.review and (found := self.review.slices)):
             return
         for item in found.slices[:2]:
@@ -200,7 +204,9 @@ class _Case:
             # A model that knows nothing of dev falls back on the common classes, so a class is no sign of a slice.
             is_a_class = item.description.startswith("label = ") and " and " not in item.description
             explains = self._explained(item.gain, ("data_mismatch",)) if is_comparable and not is_a_class else ()
-            tier = Tier.CAUSE if explains or not (self.trusted and self.trusted.causes) else Tier.ALSO
+            causes = self.trusted.causes if self.trusted else ()
+            is_a_symptom = bool(causes) and (is_a_class or any(name in BIAS for name in causes))
+            tier = Tier.ALSO if is_a_symptom and not explains else Tier.CAUSE
             yield Proposal(
                 "fix_slice", (said,), item.gain, share, tier, found.is_rate, item.description, None, explains
             )
@@ -285,7 +291,10 @@ class _Case:
 
     def _against_bias(self, said: list[str], gain: Estimate, gap: str) -> Iterator[Proposal]:
         """While the loss is falling fast enough to matter, more steps are the cheaper thing to try."""
-        losses, fall, pace = self.evidence.training_loss, self._fall_of_the_loss(), self._pace()
+        losses, fall = self.evidence.training_loss, self._fall_of_the_loss()
+        # Until a model beats the constant answer, its error stands still however fast it learns.
+        is_stuck = self.whole is not None and any(NO_BETTER in note for note in self.whole.notes)
+        pace = None if is_stuck else self._pace()
         if losses and (steps := losses[-1][0]) < TOO_FEW_STEPS:
             is_falling, trend = True, f"The fit took only {steps} steps."
         elif fall is None:
@@ -313,6 +322,8 @@ class _Case:
         if curve and not curve.no_forecast:
             size = 4 * curve.sizes[-1]
             forecast = [f"With {size:,} examples, expect {phrase(curve.forecast(size), curve.is_rate)}."]
+        if self.whole and len(self.whole.sources) > 1 and not self.evidence.tuned_weights:
+            forecast.append("Sources that conflict look like this too, once they are memorised: rule that out first.")
         yield self._proposal("more_data", said + forecast, gain, gap=gap)
         yield self._proposal(
             "regularize", [*said, "It costs less than data, and usually wins less."], gain, gap=gap, tier=Tier.ALSO
@@ -385,7 +396,7 @@ class _Case:
                 if found.verdict == "scoring"
                 else "it was measured not to help.",
             )
-        if "more_noise" in advised:
+        if self.evidence.noise and self.evidence.noise.verdict == "overfit":
             yield "more synthesis from the same noise", "the model has learned those recordings."
 
     def open_questions(self, advised: set[str]) -> list[str]:

@@ -9,6 +9,7 @@ from yearning.analysis.decomposition.result import Decomposition, Verdict
 from yearning.analysis.estimate import Estimate, check_level
 from yearning.analysis.text import figure
 
+NO_BETTER = "better than always giving"
 NEEDS_OPTIMAL = "The train error may all be unavoidable. Give `optimal_error=` to tell."
 NEEDS_TRAIN_DEV = "To tell variance from mismatch, give `train_dev=`: see `hold_out`."
 
@@ -165,7 +166,7 @@ def _notes(
         is_skewed = is_rate and measured.constant_answer_error < _SKEWED
         answer = "the commonest answer" if is_rate else "one constant answer"
         notes.append(
-            f"On dev the model is {certainly} better than always giving {answer}, whose error is "
+            f"On dev the model is {certainly} {NO_BETTER} {answer}, whose error is "
             f"{show(measured.constant_answer_error)}."
             + (" If classes are skewed, measure with an F-score: `error=`." if is_skewed else "")
         )
