@@ -31,6 +31,7 @@ benchmark: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks.slices
 	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.decisions
+	$(BIN)/python -m benchmarks.report
 
 .venv/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

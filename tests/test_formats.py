@@ -1,12 +1,14 @@
 """What each released format stored still opens, whole."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import yearning as yn
+from yearning.analysis.advice.result import Advice
 from yearning.analysis.curves.runs import Run
 from yearning.analysis.weighting.tuned import Tuned
 from yearning.sweeps.store import Store
@@ -64,3 +66,17 @@ def test_tuned_weights_and_a_table_of_mistakes(folder):
     cases = json.loads((folder / "verification.json").read_text())["result"]["cases"]
     mistakes = [case["id"] for case in cases if case["verdict"] != "correct"]
     assert pd.read_parquet(folder / "verification.mistakes.parquet").id.tolist() == mistakes
+
+
+def test_an_error_analysis_its_sheet_and_a_scorecard(folder):
+    states = json.loads((folder / "review_and_scorecard_states.json").read_text())
+    run = yn.load(folder)
+    for stem, callback in (("error_analysis", yn.ErrorAnalysis()), ("scorecard", yn.Scorecard(minimize="val_loss"))):
+        callback.load_state_dict(states[type(callback).__name__])
+        assert json.loads((folder / f"{stem}.json").read_text())["result"].items() <= callback.result.to_dict().items()
+        assert replace(run.results[stem], **({"tally": None} if stem == "error_analysis" else {})) == callback.result
+        assert json.loads(callback.state_dict()["json"]) == json.loads(states[type(callback).__name__]["json"])
+    assert run.error_analysis.tally.counts == yn.tally(folder / "mistakes.csv").counts == {"blurry": 4, "mislabeled": 0}
+    assert len(run.error_analysis.train_label_errors.scores) == 150
+    yn.ErrorAnalysis(sheet=folder / "mistakes.csv")
+    assert Advice.from_dict(json.loads((folder / "advice.json").read_text())["advice"]).headline

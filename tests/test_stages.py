@@ -45,7 +45,7 @@ class Data(L.LightningDataModule):
 def test_testing_adds_the_gap_from_dev_and_keeps_what_the_fit_saved():
     callback = diagnose(module := Echo(), planted(300, 0, 0.01), planted(300, 1, 0.02), target_error=0.1)
     assert callback.result.verdict == "meets_target"
-    saved = {path: path.read_bytes() for path in callback.run_dir.iterdir()}
+    saved = {path: path.read_bytes() for path in callback.run_dir.glob("decomposition*")}
     for _ in range(2):
         module.trainer.test(module, loader(planted(300, 2, 0.2)), verbose=False)
     assert callback.result.overfit_to_dev.value == pytest.approx(0.18)

@@ -94,7 +94,12 @@ def test_the_files_hold_what_later_analyses_need():
         "sampled_from": 150,
         "ids": "dataset index",
     }
-    assert {path.name for path in callback.run_dir.iterdir()} == {"decomposition.json", *saved["outcomes"].values()}
+    assert {path.name for path in callback.run_dir.iterdir()} == {
+        "decomposition.json",
+        "advice.json",
+        "report.html",
+        *saved["outcomes"].values(),
+    }
     table = pd.read_parquet(callback.run_dir / saved["outcomes"]["train"])
     logits, labels = (part[table.id.tolist()] for part in outputs(module, TRAIN))
     np.testing.assert_array_equal(table.prediction, logits.argmax(1))

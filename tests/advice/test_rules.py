@@ -116,7 +116,7 @@ def test_a_model_stuck_at_the_constant_answer_is_judged_by_its_loss():
 
 
 def test_wrong_labels_and_conflicts_take_the_place_of_the_gaps_they_explain():
-    sure = {"train_dev": rate(0.3), "dev": rate(0.02)}
+    sure = {"train": rate(0.2), "train_dev": rate(0.3), "dev": rate(0.02)}
     advice = advise(Evidence(whole(0.25, 0.4, 0.12, sure_errors=sure)))
     assert [(item.key, item.gain.value) for item in advice.items] == [("fix_train_labels", 0.12)]
     assert "fix_train_labels" not in keys(

@@ -213,27 +213,28 @@ def mistakes_slices_and_labels_come_from_every_rank(ddp):
 
 
 def results_reach_the_parent(ddp):
+    """All at once, since each spawn takes seconds."""
     callbacks = yn.LossWeighting(sources=1), yn.NoiseAugmentation(yn.noise.Gaussian(0.1), unseen=yn.noise.Gaussian(3))
     trainer(*callbacks, **ddp).fit(Classifier(), Data())
     assert [source.share for source in callbacks[0].result.sources.values()] == pytest.approx([1 / 3] * 3)
     assert callbacks[1].result.examples_synthesized == 300
     assert callbacks[1].result.gap.value > 0
 
-    for subject in SUBJECTS.values():
-        callback, module = subject.make(), Classifier()
-        saver = ModelCheckpoint("saved", monitor=subject.monitor)
-        fitter = trainer(callback, saver, enable_checkpointing=True, **ddp)
-        fitter.fit(module, Data())
-        assert subject.figures(callback) == pytest.approx(subject.truth(module))
-        folder = callback.run_dir
-        fitter.test(module, Data(), ckpt_path="best", verbose=False)
-        best = Classifier.load_from_checkpoint(saver.best_model_path)
-        assert subject.figures(callback) == pytest.approx(subject.truth(best))
-        assert callback.run_dir == folder
-        if subject.monitor:
-            assert len(callback.history) == 2
-        if isinstance(callback, yn.ErrorDecomposition):
-            assert callback.result.test.value == pytest.approx(error_rate(best, TEST))
+    made, module = {name: subject.make() for name, subject in SUBJECTS.items()}, Classifier()
+    saver = ModelCheckpoint("saved", monitor="yearning/dev/error", mode="max")
+    fitter = trainer(*made.values(), saver, enable_checkpointing=True, **ddp)
+    fitter.fit(module, Data())
+    truths = {name: subject.truth(module) for name, subject in SUBJECTS.items()}
+    assert all(SUBJECTS[name].figures(callback) == pytest.approx(truths[name]) for name, callback in made.items())
+    (folder,) = {callback.run_dir for callback in made.values()}
+    fitter.test(module, Data(), ckpt_path="best", verbose=False)
+    best = Classifier.load_from_checkpoint(saver.best_model_path)
+    for name, subject in SUBJECTS.items():
+        assert subject.figures(made[name]) == pytest.approx(subject.truth(best) if subject.monitor else truths[name])
+        assert made[name].run_dir == folder
+        assert not subject.monitor or len(made[name].history) == 2
+    assert made["ErrorDecomposition"].result.test.value == pytest.approx(error_rate(best, TEST))
+    assert (folder / "report.html").exists()
 
 
 if __name__ == "__main__":

@@ -201,8 +201,10 @@ class _Case:
                 f"{phrase(item.error, found.is_rate)}, against {phrase(found.error, found.is_rate)} on all."
             )
             is_comparable = self.whole is not None and self.whole.error_name == self.review.error_name
-            # A model that knows nothing of dev falls back on the common classes, so a class is no sign of a slice.
-            is_a_class = item.description.startswith("label = ") and " and " not in item.description
+            # A model that knows nothing of dev falls back on the common classes, and a class with a range of an input
+            # only draws the side of the boundary that is wrong. Neither is a kind of data.
+            categories = [part for part in item.description.split(" and ") if " = " in part]
+            is_a_class = len(categories) == 1 and categories[0].startswith("label = ")
             explains = self._explained(item.gain, ("data_mismatch",)) if is_comparable and not is_a_class else ()
             causes = self.trusted.causes if self.trusted else ()
             is_a_symptom = bool(causes) and (is_a_class or any(name in BIAS for name in causes))
