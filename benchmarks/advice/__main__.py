@@ -9,6 +9,7 @@ import json
 import logging
 import multiprocessing
 import warnings
+import zlib
 from functools import cache, partial
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from benchmarks.advice.training import dev_errors, diagnose
 
 
 def folder_of(work, scenario, seed):
-    return Path(work, f"{SCENARIOS.index(scenario):02}-{seed}")
+    return Path(work, f"{zlib.crc32(repr((scenario, scenario.recipe)).encode()):08x}-{seed}")
 
 
 def measure(case, data, work):
@@ -39,12 +40,13 @@ def measure(case, data, work):
 
 
 def good_remedies(work, scenario, seeds):
-    """The one with the least dev error over the seeds, and any that a paired t-test can't tell from it."""
+    """The one with the least dev error, and any others that help and that a paired t-test can't tell from it."""
     tried = [np.load(folder_of(work, scenario, seed) / "remedies.npz") for seed in seeds]
     errors = {name: np.array([run[name].mean() for run in tried]) for name in ("nothing", *REMEDIES)}
     best = min(REMEDIES, key=lambda name: errors[name].mean())
     # Each seed has a dev set of its own, shared by the remedies, so the seeds are the pairs.
-    good = {name for name in REMEDIES if not stats.ttest_rel(errors[name], errors[best]).pvalue < 0.05}
+    helpful = [name for name in REMEDIES if errors[name].mean() < errors["nothing"].mean()]
+    good = {name for name in helpful if name == best or stats.ttest_rel(errors[name], errors[best]).pvalue >= 0.05}
     return best, good, {name: error.mean() for name, error in errors.items()}
 
 
@@ -78,6 +80,7 @@ def report(title, scenarios, work, seeds):
                 advised = errors.get(first, errors["nothing"])
                 gives = f"from {errors['nothing']:.1%} to {advised:.1%}; {best} to {errors[best]:.1%}"
                 misses.append((scenario.name, first, gives))
+            count("the very best remedy first", first is not None and errors.get(first) == errors[best])
             count('baseline: always "more data"', "more_data" in good)
             count("baseline: train against validation loss", usual_reading(run, folder) in good)
     print(f"\n{title}: {len(scenarios)} scenarios, {len(seeds)} seeds")

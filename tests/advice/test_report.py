@@ -7,16 +7,20 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.nn import functional as F
+from torch.utils.data import TensorDataset
 
 import yearning as yn
 from tests.browser import open_page
 from tests.contract.subjects import SUBJECTS
 from tests.review.helpers import analysed, rows_of, saved, with_mistakes
-from tests.support import DEV, QUIET, TEST, TRAIN, TRAIN_DEV, Classifier, Echo, loader, planted, trainer
+from tests.support import DEV, QUIET, TEST, TRAIN, TRAIN_DEV, Classifier, Echo, loader, planted, trainer, with_loss
 from yearning.cli import main
+from yearning.report.page.blocks import blocks
 
 HOSTILE = "<script>document.title='run'</script>$^$"
 
@@ -120,6 +124,39 @@ def test_the_latest_stage_is_advised_on_and_the_fits_result_is_kept():
     assert "from trainer.test" in (callback.run_dir / "report.html").read_text()
 
 
+def test_the_first_callback_and_the_last_stage_count_whatever_their_names():
+    main_one, other = (yn.ErrorDecomposition(name=name, dev=dev) for name, dev in (("main", DEV), ("aux", TEST)))
+    (fitter := trainer(main_one, other)).fit(module := Classifier(), loader(TRAIN), loader(DEV))
+    fitter.test(module, loader(TEST), verbose=False)
+    fitter.validate(Classifier(), loader(DEV), verbose=False)
+    assert yn.load(main_one.run_dir).decomposition == main_one.result != other.result
+    with pytest.raises(SystemExit, match=r"ends in \.html"):
+        main(["report", "yearning", "--output", "yearning/decomposition-main.json"])
+
+
+def test_a_model_that_never_finds_the_rare_class_is_told_of_its_metric_and_threshold():
+    def data(seed):
+        labels = torch.arange(1_000) % 40 == 0
+        return loader(
+            TensorDataset(torch.rand(1_000, generator=torch.manual_seed(seed)) + 0.8 * labels - 3, labels.float()),
+            batch_size=250,
+        )
+
+    module = with_loss(lambda self, batch: F.binary_cross_entropy_with_logits(self(batch[0]), batch[1]), base=Echo)
+    trainer(yn.ErrorDecomposition(target_error=0.05), yn.ErrorAnalysis()).fit(module, data(0), data(1))
+    run = yn.load("yearning")
+    keys = [item.key for item in run.advice.items]
+    assert (keys[0], "move_threshold" in keys) == ("better_metric", True)
+    assert not len(run.error_analysis.train_label_errors.indices)
+
+
+def test_tables_keep_their_rows_whole():
+    assert blocks("slice        rows\na = p         200\n  and b = u") == [
+        ("table", [["slice", "rows"], ["a = p and b = u", "200"]])
+    ]
+    assert blocks("AUROC  train  0.9\n       dev    0.8")[0][1][0] == []
+
+
 def test_a_functions_folder_has_a_report_too():
     curve = yn.learning_curve(Classifier, loader(TRAIN), loader(DEV), trainer=QUIET, sizes=[0.3, 0.6, 1.0], workers=1)
     main(["report", str(curve.folder), "--output", "curve.html"])
@@ -134,6 +171,7 @@ def test_tags_join_the_advice():
     with pytest.raises(ValueError, match="not of this run's examples"):
         yn.load(analysed(with_mistakes(200, range(20), seed=1)).run_dir, sheet="tagged.csv")
     saved(rows, callback.sheet)
+    callback._runtime.trainer.validate(Echo(), loader(with_mistakes(200, range(20))), verbose=False)
     assert yn.load(callback.run_dir).advice.items[0].gain.value == pytest.approx(0.1)
 
 

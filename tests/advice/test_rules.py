@@ -124,6 +124,11 @@ def test_wrong_labels_and_conflicts_take_the_place_of_the_gaps_they_explain():
     )
     sources = {"0": Source(10, 1, 0.4, rate(0.4)), "1": Source(15, 1, 0.6, rate(0.05))}
     assert keys(decomposition=whole(0.19, 0.2, 0.41, sources=sources)) == ["separate_sources"]
+    memorised = whole(0.01, 0.25, 0.3, sources=dict.fromkeys("01", Source(10, 1, 0.5, rate(0.01))))
+    assert keys(decomposition=memorised)[0] == "more_data"
+    assert keys(decomposition=memorised, history=(whole(0.19, 0.2, 0.41, sources=sources), memorised)) == [
+        "separate_sources"
+    ]
 
 
 def review(inside, outside):
@@ -159,6 +164,20 @@ def test_tags_noise_and_search():
     )
 
 
+def test_the_worst_dev_set_is_judged_and_a_curve_lends_only_its_target():
+    good, bad = whole(0.005, 0.01, 0.01), whole(0.005, 0.01, 0.4)
+    advice = advise(Evidence(replace(good, dev_sets={"clean": good, "noisy": bad})))
+    assert (advice.items[0].key, "noisy" in advice.notes[0]) == ("match_dev", True)
+    assert advise(Evidence(replace(bad, target_error=None), curve([0.01] * 5))).verdict == "act"
+    assert keys(decomposition=bad, learning_curve=replace(curve([0.4] * 5), verdict="diverged")) == ["match_dev"]
+
+
+def test_the_course_of_the_fit_counts():
+    assert keys(**fit([0.4, 0.3, 0.2]) | {"training_loss": ((800, -1.0), (1_600, -2.0))})[0] == "train_longer"
+    assert keys(**fit([0.2] * 3) | {"training_loss": ((400, 1.0), (800, 1.0), (1_600, 6.0))})[0] == "fix_training"
+    assert "keep_best" in keys(**fit([0.01] * 3, held=[0.2, 0.1, 0.2]))
+
+
 def test_nothing_is_read_from_a_withheld_or_diverged_run():
     withheld = whole(0.15, 0.3, 0.3, verdict="withheld", causes=(), notes=("Train and dev overlap.",))
     advice = advise(Evidence(withheld))
@@ -180,9 +199,11 @@ def test_advice_never_contradicts_itself_nor_promises_more_than_there_is(errors,
     assert all(0 <= item.gain.low <= item.gain.value <= found.dev.value + 1e-9 for item in advice.items)
 
 
-@pytest.mark.parametrize("remedy", [*REMEDIES.values(), *MEASUREMENTS.values()], ids=[*REMEDIES, *MEASUREMENTS])
-def test_the_code_to_try_uses_names_and_arguments_that_exist(remedy):
-    code = "" if remedy.code.startswith("yearning ") else remedy.code.replace("{what}", "2")
+@pytest.mark.parametrize(
+    "code", [entry[1] for entry in (*REMEDIES.values(), *MEASUREMENTS.values())], ids=[*REMEDIES, *MEASUREMENTS]
+)
+def test_the_code_to_try_uses_names_and_arguments_that_exist(code):
+    code = "" if code.startswith("yearning ") else code.replace("{what}", "2")
     for call in (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)):
         if (name := ast.unparse(call.func)).startswith("yn."):
             inspect.signature(eval(name)).bind(*call.args, **{item.arg: None for item in call.keywords})

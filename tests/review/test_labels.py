@@ -19,6 +19,7 @@ FLIPPED = [3, 20, 41, 77, 90]
 def test_scores_and_flags_are_the_formulas():
     generator = np.random.default_rng(0)
     labels, chances = generator.integers(7, size=40_000), softmax(3 * generator.normal(size=(40_000, 7)), 1)
+    labels = np.where(generator.random(40_000) < 0.5, chances.argmax(1), labels)
     before, found = chances.copy(), yn.find_label_errors(torch.tensor(labels), chances)
     own, others = chances[np.arange(40_000), labels], np.where(np.eye(7)[labels], 0, chances)
     usual = pd.Series(own).groupby(labels).mean().to_numpy()

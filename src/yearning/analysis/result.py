@@ -5,6 +5,9 @@ from typing import Any
 
 from yearning.analysis.stored import plain_fields
 
+STALE = "A later evaluation failed, so this may not describe the model as it is now."
+OTHER_WEIGHTS = "The weights are those of"
+
 
 class Result:
     """For a frozen dataclass whose `repr` is its summary."""

@@ -19,7 +19,7 @@ from yearning._runtime.options import Options
 from yearning._runtime.runtime import Client, Inspector, Runtime
 from yearning.report import files, terminal
 from yearning.report.failures import reporting
-from yearning.report.loading import documents_in, run_of
+from yearning.report.loading import course_of, documents_in, run_of
 from yearning.report.publishing import publish
 from yearning.report.tensorboard import Board, Charts
 
@@ -101,8 +101,9 @@ class Observer(Callback, ABC):
 
     def _staged(self, folder: Path) -> str:
         """`_own_stem`, and after validating or testing, one that no earlier result has."""
-        stage = self._runtime.stage
-        return self._own_stem if stage == "fit" else files.free_stem(folder, f"{self._own_stem}.{stage}", ".json")
+        if (stage := self._runtime.stage) != "fit":
+            self._saved_as = files.free_stem(folder, f"{self._own_stem}.{stage}", ".json")
+        return self._saved_as
 
     def _board(self) -> Board:
         trainer = self._runtime.trainer
@@ -211,7 +212,7 @@ class Observer(Callback, ABC):
         self._runtime, self._is_placed = runtime, True
         if runtime.stage == "fit":
             self._run_dir = None
-        self._is_news = False
+        self._is_news, self._saved_as = False, self._own_stem
         self._start(afresh=runtime.stage == "fit" and runtime.trainer.global_step == 0)
 
     def _claim_folder(self) -> None:
@@ -248,16 +249,18 @@ class Observer(Callback, ABC):
 
     def _conclude(self, news: list["Observer"], *, is_finished: bool) -> None:
         """One summary for all the callbacks. If the folder has failed, it comes from what they hold."""
-        folder, run, where = self._run_dir, None, ""
+        folder, run, where, stems = self._run_dir, None, "", [observer._saved_as for observer in news]
         with reporting("advise"), undisturbed():
             with suppress(OSError, ValueError):  # saving has warned already
                 documents = documents_in(folder) if folder else {}
-                if all(observer._own_stem in {stem.partition(".")[0] for stem in documents} for observer in news):
-                    run = run_of(documents, folder, is_finished=is_finished)
+                if folder and all(stem in documents for stem in stems):
+                    was_finished, earlier = course_of(folder)
+                    is_whole = is_finished and (self._runtime.stage == "fit" or was_finished is not False)
+                    run = run_of(documents, folder, [*stems, *earlier], is_finished=is_whole)
             if run is not None:
                 with reporting("write its report"):
                     where = f"\n\nReport: {publish(run)}" + "".join(observer._farewell() for observer in news)
-            run = run or run_of({item._own_stem: item._state() for item in news}, None, is_finished=is_finished)
+            run = run or run_of({item._saved_as: item._state() for item in news}, None, stems, is_finished=is_finished)
             if is_finished and any(observer._verbose for observer in news):
                 terminal.show("yearning", f"{run}{where}")
             self._board().add_text("yearning/advice", str(run.advice))

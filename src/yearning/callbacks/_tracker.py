@@ -10,11 +10,10 @@ from lightning.pytorch import LightningModule, Trainer
 from yearning._runtime import scalars
 from yearning._runtime.options import Options
 from yearning._runtime.runtime import Follower
+from yearning.analysis.result import OTHER_WEIGHTS, STALE
 from yearning.callbacks._observer import Observer
 
 Kind = TypeVar("Kind", bound=Any)  # a result with `notes`, `epoch` and `step`
-
-_STALE = "A later evaluation failed, so this may not describe the model as it is now."
 
 
 class Tracker(Observer, Generic[Kind]):
@@ -47,8 +46,8 @@ class Tracker(Observer, Generic[Kind]):
 
     def missed(self, error: Exception) -> None:
         scalars.keep_monitors_running(self._runtime.trainer, self._section)
-        if self._result is not None and _STALE not in self._result.notes:
-            self._result = replace(self._result, notes=(_STALE, *self._result.notes))
+        if self._result is not None and STALE not in self._result.notes:
+            self._result = replace(self._result, notes=(STALE, *self._result.notes))
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
@@ -65,7 +64,7 @@ class Tracker(Observer, Generic[Kind]):
             result = replace(result, epoch=trainer.current_epoch, step=trainer.global_step)
             self._history.append(result)
         elif trainer.ckpt_path:
-            result = replace(result, notes=(*result.notes, f"The weights are those of {Path(trainer.ckpt_path).name}."))
+            result = replace(result, notes=(*result.notes, f"{OTHER_WEIGHTS} {Path(trainer.ckpt_path).name}."))
         self._result, self._is_news = result, True
         return result
 

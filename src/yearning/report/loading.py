@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -50,10 +50,12 @@ class Run(Evidence):
 
     Attributes:
         results: every result by the stem of its file, such as `decomposition` and `decomposition.test`.
+        latest: those stems, from the latest stage back, and within a stage in the order of the callbacks.
         pages: the names of its galleries.
     """
 
     results: Mapping[str, Any] = field(default_factory=dict)
+    latest: tuple[str, ...] = ()
     pages: tuple[str, ...] = ()
     folder: Path | None = None
 
@@ -81,11 +83,20 @@ def load(run: Location, *, sheet: Location | None = None) -> Run:
     """
     folder = find_folder(run)
     documents = documents_in(folder)
+    is_finished, latest = course_of(folder)
     is_a_fit = any(stem.startswith(("decomposition", "error_analysis", "scorecard")) for stem in documents)
-    is_finished = (
-        read_document(folder / ADVICE).get("is_finished", True) if (folder / ADVICE).exists() else not is_a_fit
+    return run_of(
+        documents, folder, latest, is_finished=not is_a_fit if is_finished is None else is_finished, sheet=sheet
     )
-    return run_of(documents, folder, is_finished=bool(is_finished), sheet=sheet)
+
+
+def course_of(folder: Path) -> tuple[bool | None, list[str]]:
+    """Whether the fit finished, and its results from the latest back. A report is rebuilt without them if need be."""
+    try:
+        document = read_document(folder / ADVICE)
+        return bool(document["is_finished"]), list(map(str, document.get("latest", ())))
+    except (RunError, LookupError, TypeError):
+        return None, []
 
 
 def documents_in(folder: Path) -> dict[str, dict[str, Any]]:
@@ -93,27 +104,34 @@ def documents_in(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def run_of(
-    documents: Mapping[str, Mapping[str, Any]], folder: Path | None, *, is_finished: bool, sheet: Location | None = None
+    documents: Mapping[str, Mapping[str, Any]],
+    folder: Path | None,
+    latest: Sequence[str],
+    *,
+    is_finished: bool,
+    sheet: Location | None = None,
 ) -> Run:
     stems = sorted((stem for stem in documents if documents[stem].get("result", True) is not None), key=_place)
-    results, main = {}, dict[str, str]()
+    results = {}
     for stem in stems:
-        kind = stem.partition(".")[0].partition("-")[0]
         with _naming(folder, stem):
-            results[stem] = KINDS[kind].from_dict(documents[stem]["result"])
+            results[stem] = KINDS[kind_of(stem)].from_dict(documents[stem]["result"])
             repr(results[stem])  # a damaged field shows here, rather than later and without its file's name
-        first = results.get(main.get(kind, ""))
-        is_on_dev = getattr(results[stem], "split", "dev") == "dev"
-        is_later = kind != "scorecard" and _place(stem)[:2] == _place(main.get(kind, stem))[:2]
-        if first is None or is_later or (is_on_dev and getattr(first, "split", "dev") != "dev"):
-            main[kind] = stem
-    for stem in (stem for stem in stems if folder and isinstance(results[stem], Review)):
+    latest = [stem for stem in dict.fromkeys([*latest, *stems]) if stem in results]
+    # A scorecard's best is that of the fit, and mistakes on dev say more than those on train.
+    latest.sort(key=lambda stem: stem.startswith("scorecard.") or getattr(results[stem], "split", "dev") != "dev")
+    main = {kind_of(stem): stem for stem in reversed(latest)}
+    reviews = [stem for stem in latest if folder and isinstance(results[stem], Review)]
+    for stem in reviews:
         assert folder
         with _naming(folder, stem):
-            results[stem] = _in_full(
-                results[stem], documents[stem], folder, sheet if stem == main["error_analysis"] else None
-            )
-    if sheet is not None and "error_analysis" not in main:
+            results[stem] = _in_full(results[stem], documents[stem], folder, sheet if stem == reviews[0] else None)
+    if reviews and not (first := results[reviews[0]]).tally:  # testing must not cost the tags on the fit's mistakes
+        alike = (
+            results[stem] for stem in reviews if documents[stem].get("splits") == documents[reviews[0]].get("splits")
+        )
+        results[reviews[0]] = replace(first, tally=next((other.tally for other in alike if other.tally), None))
+    if sheet is not None and not reviews:
         raise RunError("A sheet goes with a run that had `ErrorAnalysis`. To count its tags alone, use `tally`.")
 
     fit = documents[main["decomposition"]] if "decomposition" in main else {}
@@ -127,9 +145,14 @@ def run_of(
         training_loss=losses,
         is_finished=is_finished,
         results=results,
+        latest=tuple(latest),
         pages=tuple(Path(name).name for name in pages.values()),
         folder=folder,
     )
+
+
+def kind_of(stem: str) -> str:
+    return stem.partition(".")[0].partition("-")[0]
 
 
 def _place(stem: str) -> tuple[int, str, int, int]:

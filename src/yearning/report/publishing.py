@@ -12,10 +12,16 @@ def publish(run: Run, page: Path | None = None) -> Path:
     """Into the run's folder, unless the page is to go elsewhere."""
     from yearning.report.page.page import markup
 
+    if page is not None and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
+        raise ValueError(
+            f"The page can't be written to {page}. Give a name that ends in .html, in a folder that exists."
+        )
     if page is None:
         assert run.folder
         files.write_document(
-            run.folder / ADVICE, {"advice": run.advice.to_dict(), "is_finished": run.is_finished}, indent=1
+            run.folder / ADVICE,
+            {"advice": run.advice.to_dict(), "is_finished": run.is_finished, "latest": run.latest},
+            indent=1,
         )
     files.write_text(page := page or Path(run.folder or "", REPORT), markup(run))
     return page

@@ -11,7 +11,7 @@ class Remedy(NamedTuple):
 
 REMEDIES = {
     "fix_training": Remedy(
-        "Stop the training from diverging",
+        "Stabilize the training",
         "L.Trainer(gradient_clip_val=1.0, detect_anomaly=True)  # and a tenth of the learning rate",
     ),
     "train_longer": Remedy(
@@ -27,19 +27,30 @@ REMEDIES = {
     ),
     "more_data": Remedy(
         "Get more training data, or augment what you have",
-        "train = ConcatDataset([train, more])\nyn.NoiseAugmentation(yn.noise.Gaussian(0.1))  # or other noise",
+        "train = ConcatDataset([train, more])\nL.Trainer(callbacks=[yn.NoiseAugmentation(noise)])  # see yn.noise",
         "It helps only if the inputs hold the answer, and the new data is like the old.",
     ),
     "regularize": Remedy(
         "Regularize, or stop earlier",
-        'torch.optim.AdamW(model.parameters(), weight_decay=0.1)  # or dropout\nEarlyStopping("yearning/dev/error")',
+        "optimizer = torch.optim.AdamW(self.parameters(), weight_decay=0.1)  # or dropout",
         "Regularization adds bias.",
+    ),
+    "keep_best": Remedy(
+        "Keep the best checkpoint, not the last",
+        'L.Trainer(callbacks=[ModelCheckpoint(monitor="yearning/dev/error")])',
+        "The best of many epochs flatters dev, so report test.",
+    ),
+    "better_metric": Remedy(
+        "Measure with a metric that sees the rare class",
+        "yn.ErrorDecomposition(error=torchmetrics.classification.BinaryF1Score())",
+        "The optimal and target errors must then be in its terms.",
     ),
     "match_dev": Remedy(
         "Train on data that is like dev",
         "print(yn.importance_weights(train, dev))  # how do they differ?\n"
-        'train = ConcatDataset([like_dev, train])\nyn.LossWeighting("balanced")',
-        "A little data with a high weight is soon memorised, and so is synthetic noise from few recordings.",
+        "train, train_dev = yn.hold_out(ConcatDataset([like_dev, dataset]), 0.1)\n"
+        'L.Trainer(callbacks=[yn.LossWeighting("balanced")])',
+        "A little data with a high weight is soon memorised.",
     ),
     "fix_slice": Remedy(
         "Collect or synthesize training data where {what}",
@@ -105,34 +116,34 @@ REMEDIES = {
     ),
 }
 
-MEASUREMENTS = {
-    "decomposition": Remedy(
+MEASUREMENTS = {  # an open question, and the code that settles it
+    "decomposition": (
         "Is it bias, variance or data mismatch?",
         "train, train_dev = yn.hold_out(dataset, 0.1)\nyn.ErrorDecomposition(train_dev=train_dev)",
     ),
-    "train_dev": Remedy(
+    "train_dev": (
         "Is the gap from train to dev variance, or data mismatch? They need different remedies.",
         "train, train_dev = yn.hold_out(dataset, 0.1)\nyn.ErrorDecomposition(train_dev=train_dev)",
     ),
-    "optimal_error": Remedy(
+    "optimal_error": (
         "How much of the train error can be avoided at all? Measure how well people do.",
         "yn.ErrorDecomposition(optimal_error=human_error)",
     ),
-    "sources": Remedy(
+    "sources": (
         "Do the other sources help, or conflict with the one like dev?",
         "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}, resume_dir=RUN))",
     ),
-    "learning_curve": Remedy("How much more data would it take?", "yn.LearningCurve(target_error=target)"),
-    "more_examples": Remedy(
+    "learning_curve": ("How much more data would it take?", "yn.LearningCurve(target_error=target)"),
+    "more_examples": (
         "The gaps are within the noise of these splits. Larger ones would tell them apart.",
         'yn.ErrorDecomposition(train_dev=larger_train_dev, dev=larger_dev, train_examples="all")',
     ),
-    "error_analysis": Remedy("What kinds of mistake are they?", "yn.ErrorAnalysis()"),
-    "tags": Remedy(
+    "error_analysis": ("What kinds of mistake are they?", "yn.ErrorAnalysis()"),
+    "tags": (
         "What kinds of mistake are they? Tag them in mistakes.html, and save the sheet.",
         "yearning report RUN --sheet mistakes.csv",
     ),
-    "target_error": Remedy("Is this good enough already?", "yn.ErrorDecomposition(target_error=target)"),
+    "target_error": ("Is this good enough already?", "yn.ErrorDecomposition(target_error=target)"),
 }
 
 CHECKS = {
@@ -140,7 +151,7 @@ CHECKS = {
     "means that they don't.",
     "expert": "Could an expert tell the answer from these inputs? If not, neither more data nor a bigger model will.",
     "optimal": "Is the optimal error that of the best people, on this very data?",
-    "realism": "Is the added or synthetic data as varied as what the model will meet? It can seem so to a person, and "
-    "not be.",
+    "realism": "Will the data that you add or synthesize be as varied as what the model will meet? "
+    "It can seem so to a person, and not be.",
     "labels": "The model is often wrong where it is surest, on dev too. Are those labels wrong, or the inputs unclear?",
 }

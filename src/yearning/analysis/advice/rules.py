@@ -23,6 +23,8 @@ from yearning.analysis.decomposition.gaps import GAPS
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import NO_BETTER
 from yearning.analysis.estimate import Estimate
+from yearning.analysis.gains.estimation import is_clear
+from yearning.analysis.result import OTHER_WEIGHTS, STALE
 from yearning.analysis.review.sheet import MISLABELED, column_key
 from yearning.analysis.text import figure, phrase, printable
 
@@ -30,6 +32,7 @@ SUBSTANTIAL = 0.25  # of the error that could be avoided
 EXPLAINS = 0.4  # of a gap, for a particular cause to take its place
 BRISK = 0.2  # of the bias, lost with each doubling of the steps
 STILL_FALLING = 0.15  # of the training loss over the second half of the fit, where the errors show no pace
+FITTED = 0.1  # of the first training loss
 TOO_FEW_STEPS = 100  # for a flat loss to mean anything: it is flat at first, too
 NARROW_SLICE = 0.4  # of the examples
 
@@ -65,7 +68,7 @@ def advise(evidence: Evidence) -> Advice:
         proposals += case.search()
     if not (case.has_diverged or case.is_good_enough):
         rules = (case.wrong_labels, case.conflict, case.reused_noise, case.slices, case.gaps, case.curve_alone)
-        proposals += [proposal for rule in (*rules, case.tags, case.threshold) for proposal in rule()]
+        proposals += [proposal for rule in (*rules, case.tags, case.quick_wins) for proposal in rule()]
     ranked = _ranked(proposals)
     keys = {proposal.key for proposal in ranked}
     verdict: Verdict = "act" if ranked else "meets_target" if case.meets_target else "cant_tell"
@@ -74,9 +77,9 @@ def advise(evidence: Evidence) -> Advice:
         case.headline(),
         tuple(map(_item, ranked)),
         {} if case.has_diverged or case.is_good_enough else dict(case.dead_ends(keys)),
-        tuple(Question(key, *MEASUREMENTS[key][:2]) for key in case.open_questions(keys)),
+        tuple(Question(key, *MEASUREMENTS[key]) for key in case.open_questions(keys)),
         tuple(CHECKS[key] for key in case.checks(keys)),
-        ("The fit did not finish; this is its last saved state.",) * (not evidence.is_finished),
+        tuple(case.caveats()),
     )
 
 
@@ -88,7 +91,7 @@ def _ranked(proposals: list[Proposal]) -> list[Proposal]:
         if proposal.gap not in explained:
             kept.append(replace(proposal, share=max([proposal.share, *replaced])))
     ranked = sorted(kept, key=lambda proposal: (proposal.tier, -proposal.share))
-    return list({(item.key, item.what): item for item in reversed(ranked)}.values())[::-1] if ranked else []
+    return list({(item.key, item.what): item for item in reversed(ranked)}.values())[::-1]
 
 
 def _item(proposal: Proposal) -> Item:
@@ -99,29 +102,45 @@ def _item(proposal: Proposal) -> Item:
     return Item(proposal.key, action, proposal.evidence, gain, proposal.is_rate, code, risk)
 
 
+def _first_and_best_source(
+    result: Decomposition,
+) -> tuple[int | None, tuple[str, Estimate], tuple[str, Estimate]] | None:
+    """The step; and the name and train error of the first source, and of the other that is fitted best."""
+    errors = [(name, source.error) for name, source in result.sources.items() if source.share and source.error]
+    errors = [(name, error) for name, error in errors if math.isfinite(error.value)]
+    return (result.step, errors[0], min(errors[1:], key=lambda item: item[1].value)) if errors[1:] else None
+
+
+def _worst_dev_set(whole: Decomposition | None) -> tuple[str | None, Decomposition | None]:
+    if whole is None or not whole.dev_sets:
+        return None, whole
+    name = max(whole.dev_sets, key=lambda name: whole.dev_sets[name].dev.value)
+    return name, whole if name == next(iter(whole.dev_sets)) else whole.dev_sets[name]
+
+
 class _Case:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.curve, self.review = evidence, evidence.learning_curve, evidence.error_analysis
-        self.whole = whole = evidence.decomposition
-        results = (whole, self.curve, self.review, evidence.verification, evidence.scorecard)
+        self.evidence, self.curve = evidence, evidence.learning_curve
+        self.dev_set, self.whole = _worst_dev_set(evidence.decomposition)
+        whole, curve, review = self.whole, self.curve, evidence.error_analysis
+        is_of_this_dev = review and review.split == "dev" and whole is evidence.decomposition
+        self.review = review if review and is_of_this_dev and review.verdict != "withheld" else None
+        results = (whole or curve, review, evidence.verification, evidence.scorecard)
         self.has_diverged = any(result is not None and result.verdict == "diverged" for result in results)
-        if self.review and (self.review.split != "dev" or self.review.verdict == "withheld"):
-            self.review = None
-        judge = whole if whole and whole.target_error is not None else self.curve or whole
-        dev = None if judge is None else judge.dev if isinstance(judge, Decomposition) else judge.dev[-1]
-        self.meets_target = judge is not None and judge.verdict == "meets_target"
-        # Within the target, though perhaps not surely, there is nothing to fix; a withheld verdict is another matter.
-        self.is_good_enough = bool(
-            judge and dev and judge.verdict != "withheld" and dev.value <= (judge.target_error or -math.inf)
-        )
-        self.has_target = judge is not None and judge.target_error is not None
         # A withheld decomposition names causes only where they stand; nothing else may be read from it.
         self.trusted = whole if whole and (whole.verdict in ("gaps_found", "cant_tell") or whole.causes) else None
-        self.is_rate = whole.is_rate if whole else True
-        optimal = (
-            whole.errors.get("optimal_dev", whole.errors.get("optimal", Estimate(0.0))) if whole else Estimate(0.0)
-        )
-        self.room = (whole.dev if whole else Estimate(math.nan)) - optimal
+        self.is_stuck = whole is not None and any(NO_BETTER in note for note in whole.notes)
+
+        main, nothing = whole or curve, Estimate(0.0)
+        dev = whole.dev if whole else curve.dev[-1] if curve else Estimate(math.nan)
+        targets = (item.target_error for item in (whole, curve) if item and main and item.error_name == main.error_name)
+        self.target = next((target for target in targets if target is not None), None)
+        # Within the target, though perhaps not surely, there is nothing to fix.
+        is_judged = main is not None and main.verdict != "withheld" and not self.is_stuck
+        self.is_good_enough = is_judged and self.target is not None and dev.value <= self.target
+        self.meets_target = self.is_good_enough and dev.bounds[1] <= (self.target or 0) + 1e-12
+        self.is_rate = main.is_rate if main else True
+        self.room = dev - (whole.errors.get("optimal_dev", whole.errors.get("optimal", nothing)) if whole else nothing)
 
     # What makes the measurements doubtful, or the model unusable.
 
@@ -133,6 +152,9 @@ class _Case:
         if card and (best := card.best or card).verdict == "not_met":
             unmet = ", ".join(f"{printable(limit.metric)} {limit}" for limit in best.unmet)
             yield Proposal("meet_limits", (card.headline(),), tier=Tier.FIRST, what=unmet)
+        if whole and self.is_stuck and whole.threshold and whole.error_name == "error rate":
+            said = (f"Class {whole.rare_class} is so rare that never predicting it has about as little error.",)
+            yield Proposal("better_metric", said, tier=Tier.ALSO if whole.causes else Tier.FIRST)
         if whole and "overfit_to_dev" in whole.causes:
             yield Proposal("fresh_dev", (self._gap_sentence("overfit_to_dev"),), tier=Tier.FIRST)
         if self.review and self.review.verdict == "eyeball_overfit":
@@ -146,9 +168,7 @@ class _Case:
             return
         split = "train_dev" if whole.train_dev else "train"
         excess = whole.sure_errors[split] - whole.sure_errors["dev"]
-        is_dev_cleaner = (whole.errors[split] - whole.dev).bounds[0] > 0 and excess.value > whole.sure_errors[
-            "dev"
-        ].value
+        is_dev_cleaner = (whole.errors[split] - whole.dev).bounds[0] > 0
         if is_dev_cleaner and excess.bounds[0] > 0 and excess.value >= SUBSTANTIAL * whole.errors[split].value:
             said = [
                 f"Where the model is surest, it disagrees with {phrase(whole.sure_errors[split], True)} of the labels "
@@ -165,17 +185,20 @@ class _Case:
             yield Proposal("separate_sources", (tuned.headline(),), gain, 1.0, is_rate=tuned.is_rate, explains=TO_DEV)
         if not (whole := self.trusted):
             return
-        errors = {name: source.error for name, source in whole.sources.items() if source.share and source.error}
-        if len(errors) < 2:
+        # A model may memorise both sides of a conflict in the end, so it is looked for all through the fit.
+        looks = [look for old in (*self.evidence.history, whole) if (look := _first_and_best_source(old))]
+        if not looks:
             return
-        (name, own), *others = errors.items()
-        other, best = min(others, key=lambda item: item[1].value)
-        if (excess := own - best).bounds[0] > 0 and excess.value >= SUBSTANTIAL * self.room.value > 0:
+        step, (name, own), (other, best) = max(looks, key=lambda look: (look[1][1] - look[2][1]).bounds[0])
+        excess = own - best
+        if is_clear(excess, among=len(looks)) and excess.value >= SUBSTANTIAL * self.room.value > 0:
             said = (
-                f"On examples that it trains on, the model's error is {self._show(own)} for source {printable(name)}, "
-                f"which is taken to be the one like dev, but {self._show(best)} for source {printable(other)}."
+                f"On examples that it trains on, the model's error{f' at step {step:,} was' if step else ' is'} "
+                f"{self._show(own)} for source {printable(name)}, which is taken to be the one like dev, but "
+                f"{self._show(best)} for source {printable(other)}."
             )
-            yield self._proposal("separate_sources", [said], excess, explains=self._explained(excess, (*BIAS, *TO_DEV)))
+            explains = self._explained(excess, (*BIAS, "variance", *TO_DEV))
+            yield self._proposal("separate_sources", [said], excess, explains=explains)
 
     def reused_noise(self) -> Iterator[Proposal]:
         """Whether unseen noise is harder or the model has learned its own, more kinds of noise are the remedy."""
@@ -183,7 +206,8 @@ class _Case:
             return
         gap = noise.gap if noise.gap and noise.gap.value > 0 else None
         share = gap.value / noise.unseen.value if gap and noise.unseen else 0.0
-        if noise.verdict == "overfit" or (gap and gap.bounds[0] > 0 and share >= SUBSTANTIAL):
+        is_backed = bool(gap and gap.bounds[0] > 0) or bool(self.trusted and "data_mismatch" in self.trusted.causes)
+        if noise.verdict == "overfit" or (share >= SUBSTANTIAL and is_backed):
             said = [f"Unseen noise raises the error by {phrase(gap, noise.is_rate)}."] if gap else []
             # Dev has other noise than training, so whatever is lost to that shows as mismatch.
             yield Proposal("more_noise", (*said, noise.headline()), gap, share, is_rate=noise.is_rate, explains=TO_DEV)
@@ -197,7 +221,7 @@ class _Case:
             if share < SUBSTANTIAL or item.size > NARROW_SLICE * found.examples:
                 continue
             said = (
-                f"On these {item.size:,} of {found.examples:,} dev examples the error is "
+                f"On these {item.size:,} of {found.examples:,} dev examples the {self.review.error_name} is "
                 f"{phrase(item.error, found.is_rate)}, against {phrase(found.error, found.is_rate)} on all."
             )
             is_comparable = self.whole is not None and self.whole.error_name == self.review.error_name
@@ -207,7 +231,7 @@ class _Case:
             is_a_class = len(categories) == 1 and categories[0].startswith("label = ")
             explains = self._explained(item.gain, ("data_mismatch",)) if is_comparable and not is_a_class else ()
             causes = self.trusted.causes if self.trusted else ()
-            is_a_symptom = bool(causes) and (is_a_class or any(name in BIAS for name in causes))
+            is_a_symptom = is_a_class or any(name in BIAS for name in causes)
             tier = Tier.ALSO if is_a_symptom and not explains else Tier.CAUSE
             yield Proposal(
                 "fix_slice", (said,), item.gain, share, tier, found.is_rate, item.description, None, explains
@@ -239,26 +263,36 @@ class _Case:
                 key = "fix_dev_labels" if column_key(tag) == MISLABELED else "fix_tag"
                 yield Proposal(key, said, tally.ceilings[tag], share.value, is_rate=tally.is_rate, what=repr(tag))
 
-    def threshold(self) -> Iterator[Proposal]:
-        whole = self.trusted
-        if whole and whole.error_name == "error rate" and (figures := whole.threshold and whole.threshold.held_out):
-            gain = whole.dev - figures.error
-            if gain.bounds[0] > 0:
-                said = f"At the best threshold for F1, the held-out error is {self._show(figures.error)}."
+    def quick_wins(self) -> Iterator[Proposal]:
+        """They need no training."""
+        whole, history = self.trusted, self.evidence.history
+        if self.whole and (found := self.whole.threshold) and (figures := found.held_out):
+            gain = self.whole.dev - figures.error
+            said = f"At the best threshold, F1 on held-out examples is {phrase(figures.f1, True)}."
+            if whole and whole.error_name == "error rate" and gain.bounds[0] > 0:
                 yield self._proposal("move_threshold", [said], gain, tier=Tier.ALSO)
+            elif self.is_stuck and figures.f1.bounds[0] > found.majority.f1.value:
+                yield Proposal("move_threshold", (said,), tier=Tier.ALSO)
+        if whole and history and whole == history[-1]:
+            best = min((old for old in history if math.isfinite(old.dev.value)), key=lambda old: old.dev.value)
+            if (gain := whole.dev - best.dev).bounds[0] > 0:
+                said = f"At step {best.step:,} the dev error was only {self._show(best.dev)}."
+                yield self._proposal("keep_best", [said], gain, tier=Tier.ALSO)
 
     # The gaps.
 
     def gaps(self) -> Iterator[Proposal]:
-        """Bias goes before variance: more data can't bring the dev error below the train error, and raises that."""
+        """Bias goes before a variance of up to twice its size: more data can't bring dev error below train's."""
         if not (whole := self.trusted):
             return
         most = math.inf
         for name in (name for name in whole.gaps if name in whole.causes):
             said, gain = [self._gap_sentence(name)], whole.gaps[name]
             if name in BIAS:
-                # Train is measured without noise. If the model does better with its own, that bounds the bias.
-                noise = self.evidence.noise
+                # Train is measured without noise. If the model fits what it does train on, that is no bias.
+                noise, losses = self.evidence.noise, [loss for _, loss in self.evidence.training_loss]
+                if noise and noise.examples_synthesized and losses and 0 <= losses[-1] < FITTED * losses[0]:
+                    continue
                 if (
                     noise
                     and noise.seen
@@ -275,14 +309,12 @@ class _Case:
             elif name == "data_mismatch":
                 yield self._proposal("match_dev", said, gain, gap=name)
             elif name != "overfit_to_dev":
-                yield from (
-                    replace(item, share=min(item.share, most)) for item in self._against_variance(said, gain, name)
-                )
+                for item in self._against_variance(said, gain, name):
+                    yield replace(item, share=most) if most < item.share <= 2 * most else item
 
     def curve_alone(self) -> Iterator[Proposal]:
         if self.whole or not (curve := self.curve):
             return
-        self.is_rate, self.room = curve.is_rate, curve.dev[-1]
         said = [curves.headline(curve)]
         if curve.verdict in ("high_bias", "both", "train_longer"):
             yield self._proposal(
@@ -294,19 +326,25 @@ class _Case:
     def _against_bias(self, said: list[str], gain: Estimate, gap: str) -> Iterator[Proposal]:
         """While the loss is falling fast enough to matter, more steps are the cheaper thing to try."""
         losses, fall = self.evidence.training_loss, self._fall_of_the_loss()
-        # Until a model beats the constant answer, its error stands still however fast it learns.
-        is_stuck = self.whole is not None and any(NO_BETTER in note for note in self.whole.notes)
-        pace = None if is_stuck else self._pace()
+        pace = None if self.is_stuck else self._pace()  # until it beats the constant answer, the error stands still
+        trends = [] if fall is None else [f"the training loss {'fell' if fall >= 0 else 'rose'} by {abs(fall):.0%}"]
+        if pace is not None:
+            change = figure(pace, is_rate=self.is_rate)
+            trends.append(
+                f"the error fell by {change} for each doubling of the steps" if pace > 0 else "the error did not fall"
+            )
+        trend = f"Over the second half of the fit, {' and '.join(trends)}." if trends else ""
+        if fall is not None and fall < -STILL_FALLING and not (pace and pace > 0):
+            yield self._proposal("fix_training", [*said, trend], gain, gap=gap)
+            return
         if losses and (steps := losses[-1][0]) < TOO_FEW_STEPS:
-            is_falling, trend = True, f"The fit took only {steps} steps."
-        elif fall is None:
-            is_falling, trend = bool(self.curve and self.curve.verdict == "train_longer"), ""
+            is_falling, trend = True, f"This is after only {steps} steps."
+        elif pace is not None:
+            is_falling = pace >= BRISK * gain.value
         else:
-            is_falling = fall >= STILL_FALLING if pace is None else fall > 0 and pace >= BRISK * gain.value
-            trend = f"Over the second half of the fit, the training loss fell by {max(fall, 0):.0%}"
-            if pace is not None:
-                trend += f", and the error by {figure(max(pace, 0), is_rate=self.is_rate)} a doubling of the steps"
-            trend += ": it is still learning." if is_falling else ": too slowly for more steps to close the gap."
+            is_falling = (
+                bool(self.curve and self.curve.verdict == "train_longer") if fall is None else fall >= STILL_FALLING
+            )
         first, second = ("train_longer", "bigger_model") if is_falling else ("bigger_model", None)
         yield self._proposal(first, [*said, *[trend] * bool(trend)], gain, gap=gap)
         if second:
@@ -323,9 +361,9 @@ class _Case:
         forecast = []
         if curve and not curve.no_forecast:
             size = 4 * curve.sizes[-1]
-            forecast = [f"With {size:,} examples, expect {phrase(curve.forecast(size), curve.is_rate)}."]
-        if self.whole and len(self.whole.sources) > 1 and not self.evidence.tuned_weights:
-            forecast.append("Sources that conflict look like this too, once they are memorised: rule that out first.")
+            forecast = [
+                f"With {size:,} examples, the error should be about {phrase(curve.forecast(size), curve.is_rate)}."
+            ]
         yield self._proposal("more_data", said + forecast, gain, gap=gap)
         yield self._proposal(
             "regularize", [*said, "It costs less than data, and usually wins less."], gain, gap=gap, tier=Tier.ALSO
@@ -362,7 +400,8 @@ class _Case:
     def headline(self) -> str:
         evidence = self.evidence
         if whole := self.whole:
-            dev = f"Dev {whole.error_name} is {self._show(whole.dev)}. " * math.isfinite(whole.dev.value)
+            test = f", and on test {self._show(whole.test)}" if whole.test else ""
+            dev = f"The {whole.error_name} on dev is {self._show(whole.dev)}{test}. " * math.isfinite(whole.dev.value)
             if whole.verdict == "withheld":
                 return f"{dev}The verdict is withheld. {' '.join(whole.notes[:1])}".rstrip()
             return dev + decompositions.headline(whole)
@@ -373,18 +412,36 @@ class _Case:
         others = (evidence.verification, evidence.noise, evidence.tuned_weights, evidence.scorecard)
         return next((result.headline() for result in others if result), "Nothing that was measured says what to do.")
 
+    def caveats(self) -> Iterator[str]:
+        if not self.evidence.is_finished:
+            step = self.evidence.history[-1].step if self.evidence.history else None
+            yield f"The fit did not finish; this is its last saved state{f', at step {step:,}' if step else ''}."
+        if self.dev_set:
+            yield f"Of the dev sets, this is about the worst, {self.dev_set}."
+        result = self.evidence.decomposition or self.evidence.error_analysis or self.evidence.verification
+        notes = (*(result.notes if result else ()), *(self.whole.notes if self.whole else ()))
+        grave = (note for note in notes if note == STALE or note.startswith(OTHER_WEIGHTS) or NO_BETTER in note)
+        yield from (note for note in dict.fromkeys(grave) if note not in self.headline())
+
     def dead_ends(self, advised: set[str]) -> Iterator[tuple[str, str]]:
         whole, found = self.trusted, self.evidence.verification
         if whole and whole.causes:
             small = {name for name, gap in whole.gaps.items() if gap.bounds[1] < SUBSTANTIAL * self.room.value}
+            if self.target is not None and whole.train.value > self.target:  # its turn will come
+                small -= set(BIAS)
             for names, key, action in (
                 (("variance", "variance_or_mismatch"), "more_data", "more of the same training data"),
                 (BIAS, "bigger_model", "a bigger model or longer training"),
                 (("data_mismatch",), "match_dev", "data more like dev"),
             ):
                 for name in sorted(small.intersection(names)) if key not in advised else ():
-                    most = figure(max(whole.gaps[name].bounds[1], 0), is_rate=self.is_rate)
-                    yield action, f"{GAPS[name].title} is at most {most}."
+                    most, title = whole.gaps[name].bounds[1], GAPS[name].title
+                    yield (
+                        action,
+                        f"{title} is at most {figure(most, is_rate=self.is_rate)}."
+                        if most > 0
+                        else f"there is no {title}.",
+                    )
         if self.curve and self.curve.verdict in ("plateau", "high_bias") and "more_data" not in advised:
             yield "more of the same training data", "the learning curve says that it would help little."
         if (
@@ -413,7 +470,7 @@ class _Case:
             and len(whole.sources) > 1
             and not ("separate_sources" in advised or self.evidence.tuned_weights),
             "learning_curve": "more_data" in advised and self.curve is None,
-            "target_error": whole is not None and not self.has_target,
+            "target_error": whole is not None and self.target is None,
             "error_analysis": self.evidence.error_analysis is None,
             "tags": review is not None and review.tally is None and review.mistakes["eyeball"] > 0,
         }

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from yearning.analysis.tasks import Task
 
 _CHUNK_VALUES = 2**17  # stays in the cache
+_UNLEARNED, _TELLING_CLASS = 0.8, 10
 _SUM_TOLERANCE = 0.02  # half precision over many classes
 
 
@@ -87,6 +88,10 @@ def suspects(beliefs: Beliefs, *, is_held_out: bool, ids: Array | None = None) -
         flagged = lost[in_rival[lost] > np.maximum(usual - 1e-6, 0.5)[rivals[lost]]]
     else:  # a label that is soon memorised leaves its rival under a half, but far above the other examples' rivals
         flagged = np.flatnonzero(in_rival > np.clip(3 * np.quantile(in_rival, 0.9), 0.25, 0.5))
+    # Where the model rejects nearly a whole class, it has not learned that class.
+    sizes = np.bincount(labels)
+    is_unlearned = (np.bincount(labels[lost], minlength=len(sizes)) > _UNLEARNED * sizes) & (sizes >= _TELLING_CLASS)
+    flagged = flagged[~is_unlearned[labels[flagged]]]
     flagged = flagged[np.argsort(-scores[flagged], kind="stable")]
     if ids is not None:
         scores, by_position = np.full(int(ids.max()) + 1, np.nan), scores

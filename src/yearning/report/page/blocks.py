@@ -16,10 +16,21 @@ def blocks(summary: str) -> list[Block]:
         if part.startswith("- "):
             found.append(("list", [" ".join(item.split()) for item in re.split(r"(?m)^- ", part)[1:]]))
         elif len(lines) > 1 and len(spans := _columns(lines)) > 1:
-            found.append(("table", [[line[start:stop].strip() for start, stop in spans] for line in lines]))
+            found.append(("table", _rows(lines, spans)))
         else:
             found.append(("text", " ".join(part.split())))
     return found
+
+
+def _rows(lines: list[str], spans: list[tuple[int, int]]) -> list[list[str]]:
+    """The header comes first, and is empty if the table has none."""
+    rows: list[list[str]] = []
+    for line in lines:
+        if line.startswith("  and ") and rows:  # a slice's further condition
+            rows[-1][0] += f" {line.strip()}"
+        else:
+            rows.append([line[start:stop].strip() for start, stop in spans])
+    return [[], *rows] if any(re.fullmatch(r"[-+]?[\d.,]+%?|\[.*\]", cell) for cell in rows[0]) else rows
 
 
 def _columns(lines: list[str]) -> list[tuple[int, int]]:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
 
 from yearning.report.page.blocks import Block, blocks
 from yearning.report.page.charts import Chart, charts_of
@@ -31,14 +32,21 @@ class Section(NamedTuple):
 
 
 def markup(run: "Run") -> str:
-    # Each callback's latest: a later stage's result comes later, and takes the earlier one's place.
-    latest = {stem.partition(".")[0]: (stem, result) for stem, result in run.results.items()}
-    latest |= {"scorecard": ("scorecard", run.results["scorecard"])} if "scorecard" in run.results else {}
-    sections = [_section(stem, result, run) for stem, result in latest.values()]
+    latest = {stem.partition(".")[0]: stem for stem in reversed(run.latest)}  # each callback's
+    sections = [_section(stem, result, run) for stem, result in run.results.items() if stem in latest.values()]
     name = run.folder and "/".join(run.folder.absolute().parts[-3:]).removesuffix("/yearning")
-    template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("report.html")
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    pages.filters["prose"] = _prose
+    template = pages.get_template("report.html")
     return template.render(
         advice=run.advice, sections=sections, name=name, pages={quote(page): page for page in run.pages}
+    )
+
+
+def _prose(text: str) -> Markup:
+    """What is between backticks is code."""
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in enumerate(text.split("`"))
     )
 
 
