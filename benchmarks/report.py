@@ -59,7 +59,7 @@ def overhead(folder):
     for network, epochs in ((mlp, 5), (conv_net, 1)):
         contenders = {name: partial(fit, network, epochs, splits, makers, folder) for name, makers in attached.items()}
         plain, *others = medians(contenders, 3, warm_up=network is mlp).items()
-        added = ", ".join(f"{name} +{seconds - plain[1]:.2f} s" for name, seconds in others)
+        added = ", ".join(f"{name} {seconds - plain[1]:+.2f} s" for name, seconds in others)
         print(f"{network.__name__}, {epochs} epochs: {plain[1]:.1f} s; {added}")
 
 

@@ -182,6 +182,7 @@ def test_nothing_is_read_from_a_withheld_or_diverged_run():
     withheld = whole(0.15, 0.3, 0.3, verdict="withheld", causes=(), notes=("Train and dev overlap.",))
     advice = advise(Evidence(withheld))
     assert (advice.verdict, advice.skip, advice.headline.endswith("overlap.")) == ("cant_tell", {}, True)
+    assert not keys(decomposition=withheld, error_analysis=review(0.5, 0.03))
     assert keys(decomposition=replace(withheld, verdict="diverged"), error_analysis=review(0.5, 0.03)) == [
         "fix_training"
     ]

@@ -109,9 +109,17 @@ def test_nothing_of_early_stopping_carries_into_the_next_fit():
         assert len({fit.trainer.early_stopping_callback.best_score.item() for fit in fits}) == 4
 
 
-def test_early_stopping_on_the_scalar_of_an_error_decomposition():
-    stopping = builtin.EarlyStopping("yearning/dev/error", patience=2, min_delta=99)
-    curve, _ = watch(callbacks=[yn.ErrorDecomposition(), stopping], fit={"max_epochs": 50})
+@pytest.mark.parametrize(
+    ("make", "monitor"),
+    [
+        (yn.ErrorDecomposition, "yearning/dev/error"),
+        (yn.ErrorAnalysis, "yearning/eyeball/error"),
+        (lambda: yn.Scorecard(minimize="val_loss"), "yearning/score"),
+    ],
+)
+def test_early_stopping_on_the_scalar_of_another_callback(make, monitor):
+    stopping = builtin.EarlyStopping(monitor, patience=2, min_delta=99)
+    curve, _ = watch(callbacks=[make(), stopping], fit={"max_epochs": 50})
     assert [run.epochs for run in curve.runs] == [3, 3, 3]
     assert [path.name for path in Path.cwd().iterdir()] == ["yearning"]
 

@@ -138,7 +138,9 @@ class Scorecard(Tracker[Card]):
     def _end_epoch(self, trainer: Trainer) -> None:
         logged = [name for name in self._criteria.metrics if name not in _MEASURED and not name.startswith("yearning/")]
         if self._validated_at is None:
-            self._has_late_metrics |= any(name in trainer.callback_metrics for name in logged)
+            self._has_late_metrics |= self._runtime.ranks.from_first(
+                lambda: bool(set(logged) & set(trainer.callback_metrics))
+            )
         is_validated = self._validated_at == trainer.global_step or not trainer.enable_validation
         is_once_an_epoch = trainer.check_val_every_n_epoch == 1 and trainer.val_check_interval == 1.0
         is_overdue = self._validated_at is not None and self._runtime.ranks.from_first(lambda: self._missing(trainer))

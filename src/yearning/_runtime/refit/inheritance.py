@@ -13,7 +13,6 @@ from yearning._runtime.kinds import callbacks_of, is_kind
 from yearning._runtime.lightning_private import forget_checkpoints
 from yearning._runtime.refit.code import all_mentions, codes_of, is_library, mentions, reached
 from yearning._runtime.refit.writers import hooks_of_a_fit
-from yearning._runtime.runtime import Follower, Inspector
 from yearning._runtime.scalars import monitors
 
 _TUNERS = ("LearningRateFinder", "BatchSizeFinder")
@@ -39,15 +38,15 @@ def inherited(module: LightningModule, callbacks: Sequence[Any]) -> list[Any]:
     def is_needed(callback: Any) -> bool:
         if is_kind(callback, "ModelCheckpoint"):  # a recipe may go back to its best weights
             return reads_checkpoints or "load_state_dict" in all_mentions(callback)
-        return isinstance(callback, Follower | Inspector | Intervention) or not is_kind(
-            callback, "Observer", *_LEFT_BEHIND
-        )
+        is_ours = only_observes(callback) or isinstance(callback, Intervention)
+        return is_ours or not is_kind(callback, "Observer", *_LEFT_BEHIND)
 
     return list(filter(is_needed, callbacks))
 
 
 def only_observes(callback: Any) -> bool:
-    return isinstance(callback, Follower | Inspector) and not isinstance(callback, Intervention)
+    """It logs all through a fit, and changes nothing."""
+    return is_kind(callback, "Tracker")
 
 
 def start_afresh(callbacks: Iterable[Any], scratch: str) -> None:

@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-import numpy as np
-
 from yearning.analysis.advice.evidence import Evidence
 from yearning.analysis.advice.remedies import CHECKS, MEASUREMENTS, REMEDIES
 from yearning.analysis.advice.result import Advice, Item, Question, Verdict
+from yearning.analysis.advice.trends import fall_of, pace_of
 from yearning.analysis.curves import summary as curves
 from yearning.analysis.decomposition import summary as decompositions
 from yearning.analysis.decomposition.gaps import GAPS
@@ -163,7 +162,7 @@ class _Case:
     # Particular causes.
 
     def wrong_labels(self) -> Iterator[Proposal]:
-        """Where the model is surest, it "fails" far more on data like train than on dev. Only labels do that."""
+        """Where the model is surest, it "fails" far more on data like train than on dev, as wrong labels make it."""
         if not (whole := self.trusted) or not {"train", "dev"} <= set(whole.sure_errors):
             return
         split = "train_dev" if whole.train_dev else "train"
@@ -214,7 +213,7 @@ class _Case:
 
     def slices(self) -> Iterator[Proposal]:
         """A slice is a cause if the mismatch sits in it. Under high bias, it is only where that shows."""
-        if not (self.review and (found := self.review.slices)):
+        if not (self.review and (found := self.review.slices)) or (self.whole and not self.trusted):
             return
         for item in found.slices[:2]:
             share = item.gain.value / found.error.value
@@ -289,21 +288,9 @@ class _Case:
         for name in (name for name in whole.gaps if name in whole.causes):
             said, gain = [self._gap_sentence(name)], whole.gaps[name]
             if name in BIAS:
-                # Train is measured without noise. If the model fits what it does train on, that is no bias.
-                noise, losses = self.evidence.noise, [loss for _, loss in self.evidence.training_loss]
-                if noise and noise.examples_synthesized and losses and 0 <= losses[-1] < FITTED * losses[0]:
+                if (bias := self._bias_under_noise(gain, said)) is None:
                     continue
-                if (
-                    noise
-                    and noise.seen
-                    and noise.error_name == whole.error_name
-                    and (whole.train - noise.seen).bounds[0] > 0
-                ):
-                    gain = noise.seen - whole.errors.get("optimal", Estimate(0.0))
-                    said.append(f"With the noise that it trains on, the error is only {self._show(noise.seen)}.")
-                    if gain.value < SUBSTANTIAL * self.room.value:
-                        continue
-                proposals = list(self._against_bias(said, gain, name))
+                proposals = list(self._against_bias(said, bias, name))
                 most = proposals[0].share if name == "avoidable_bias" else most
                 yield from proposals
             elif name == "data_mismatch":
@@ -323,10 +310,25 @@ class _Case:
         if curve.verdict in ("high_variance", "both", "plateau"):
             yield from self._against_variance([], curve.dev[-1] - curve.train[-1], None)
 
+    def _bias_under_noise(self, bias: Estimate, said: list[str]) -> Estimate | None:
+        """Train is measured without noise. As far as the model fits what it does train on, that is no bias."""
+        whole, noise, losses = self.whole, self.evidence.noise, self.evidence.training_loss
+        if not (whole and noise and noise.examples_synthesized):
+            return bias
+        if losses and 0 <= losses[-1][1] < FITTED * losses[0][1]:
+            return None
+        if not (noise.seen and noise.error_name == whole.error_name and (whole.train - noise.seen).bounds[0] > 0):
+            return bias
+        said.append(f"With the noise that it trains on, the error is only {self._show(noise.seen)}.")
+        bias = noise.seen - whole.errors.get("optimal", Estimate(0.0))
+        return bias if bias.value >= SUBSTANTIAL * self.room.value else None
+
     def _against_bias(self, said: list[str], gain: Estimate, gap: str) -> Iterator[Proposal]:
         """While the loss is falling fast enough to matter, more steps are the cheaper thing to try."""
-        losses, fall = self.evidence.training_loss, self._fall_of_the_loss()
-        pace = None if self.is_stuck else self._pace()  # until it beats the constant answer, the error stands still
+        losses, fall = self.evidence.training_loss, fall_of(self.evidence.training_loss)
+        pace = (
+            None if self.is_stuck else pace_of(self.evidence.history)
+        )  # until it beats the constant answer, the error stands still
         trends = [] if fall is None else [f"the training loss {'fell' if fall >= 0 else 'rose'} by {abs(fall):.0%}"]
         if pace is not None:
             change = figure(pace, is_rate=self.is_rate)
@@ -368,32 +370,6 @@ class _Case:
         yield self._proposal(
             "regularize", [*said, "It costs less than data, and usually wins less."], gain, gap=gap, tier=Tier.ALSO
         )
-
-    def _pace(self) -> float | None:
-        """How far the error falls for each doubling of the steps, over the second half of the fit.
-
-        It is the lesser of train's and held-out data's: where only train's falls, the model is memorising.
-        """
-        history = self.evidence.history
-        late = [
-            old for old in history if old.step and 2 * old.step >= (history[-1].step or 0) and old.verdict != "diverged"
-        ]
-        if len({old.step for old in late}) < 2:
-            return None
-        errors = [(old.train.value, (old.train_dev or old.dev).value) for old in late]
-        slopes = np.polyfit(np.log2([float(old.step or 0) for old in late]), np.nan_to_num(errors), 1)[0]
-        return -float(slopes.max())
-
-    def _fall_of_the_loss(self) -> float | None:
-        """From the tenth of the fit that ends halfway to the last tenth, as a share."""
-        if len(self.evidence.training_loss) < 2:
-            return None
-        steps, losses = np.array(self.evidence.training_loss, float).T
-        middles = (np.append(0, steps[:-1]) + steps) / 2
-        half, last = (
-            np.interp(np.linspace(end - 0.1, end, 50) * steps[-1], middles, losses).mean() for end in (0.55, 1)
-        )
-        return float(1 - last / half) if np.isfinite(half + last) and half > 0 and last >= 0 else None
 
     # Around the items.
 
