@@ -25,7 +25,7 @@ def run(*arguments):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "PYTHONUTF8": "1"}
     process = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, encoding="utf-8")
     assert process.returncode == 0, process.stderr[-5000:]
-    return process.stdout
+    return " ".join(process.stdout.split())  # wherever its lines are wrapped
 
 
 def test_the_script_and_the_config_find_the_same_mismatch():
