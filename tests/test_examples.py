@@ -65,7 +65,8 @@ def test_the_spoken_digits_script_and_config_run_on_stand_ins():
     assert "a varied library" in run(
         "-m", "examples.spoken_digits", "data/fsdd", "data/noise", "--seeds=1", "--epochs=4"
     )
-    assert "the noise" in run("-m", "yearning", "fit", "--config", ROOT / "configs/spoken_digits.yaml")
+    printed = run("-m", "yearning", "fit", "--config", ROOT / "configs/spoken_digits.yaml")
+    assert "unseen noise" in Path(re.search(r"Report: (\S+)", printed)[1]).read_text()
 
 
 def test_the_pronunciation_script_and_config_agree_on_a_stand_in():
