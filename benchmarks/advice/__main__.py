@@ -1,7 +1,8 @@
 """python -m benchmarks.advice DATA WORK [--all]
 
-DATA holds the folders mnist_label_errors, wine_quality, sms_spam, fsdd, noise and cmudict. WORK keeps the fits, so that
-a change of the rules is scored again in seconds. The set-aside scenarios are shown only with --all.
+DATA holds the folders mnist_label_errors, wine_quality, sms_spam, fsdd, noise, cmudict and ntrex_en_de. WORK keeps the
+fits, so that a change of the rules is scored again in seconds. The set-aside scenarios are run only with --all, and need
+Debian's dataset-fashion-mnist.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import torch
 from scipy import stats
 
 import yearning as yn
-from benchmarks.advice.scenarios import CAUSES, REMEDIES, SCENARIOS, SET_ASIDE
+from benchmarks.advice.scenarios import CAUSES, REMEDIES, SET_ASIDE, SHAPING
 from benchmarks.advice.training import dev_errors, diagnose
 
 
@@ -101,9 +102,9 @@ if __name__ == "__main__":
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     torch.set_num_threads(1)
     seeds = range(options.seeds)
-    cases = [(scenario, seed) for seed in seeds for scenario in SCENARIOS]
+    cases = [(scenario, seed) for seed in seeds for scenario in SHAPING + SET_ASIDE * options.all]
     with multiprocessing.get_context("fork").Pool() as pool:
         pool.map(partial(measure, data=options.data, work=options.work), cases, chunksize=1)
-    report("Used to shape the rules", [item for item in SCENARIOS if item not in SET_ASIDE], options.work, seeds)
+    report("Used to shape the rules", SHAPING, options.work, seeds)
     if options.all:
         report("Set aside", SET_ASIDE, options.work, seeds)

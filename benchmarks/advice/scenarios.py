@@ -78,7 +78,7 @@ class Scenario:
     def recipe(self):
         task = TASKS[self.task]
         recipe = Recipe(self.task, task.width, task.steps, task.examples)
-        if self.task == "noisy speech":
+        if self.task.startswith("noisy"):
             recipe = replace(recipe, noise="varied")
         recipe = replace(recipe, **dict(self.setting))
         for fault in self.faults:
@@ -88,7 +88,7 @@ class Scenario:
 
 SINGLE = ("small model", "few steps", "little data", "shifted dev", "conflicting source", "wrong labels", "bad slice")
 AGREEING, CODES = (("other_source", "agreeing"),), (("beams", 32),)
-SCENARIOS = [
+SHAPING = [
     *(
         Scenario(task, faults)
         for task in ("digits", "wine", "messages", "speech", "words")
@@ -114,11 +114,27 @@ SCENARIOS = [
     Scenario("messages", ("wrong labels", "bad slice")),
     Scenario("words", ("small model", "bad slice")),
     Scenario("words", ("little data", "conflicting source")),
-    # Added once the first rules stood, since a fit of under a hundred steps is too easy to tell.
+    # A fit of under a hundred steps is too easy to tell.
     *(
         Scenario(task, ("few steps",), (("slowness", 20),))
         for task in ("digits", "wine", "messages", "speech", "words")
     ),
     Scenario("noisy speech", ("few steps",), (("slowness", 10),)),
 ]
-SET_ASIDE = SCENARIOS[2::3]  # not looked at until the rules were final
+
+# Other tasks, on which the callbacks were not run until the rules were final. Once a rule is changed to mend a miss
+# here, these join the list above, and the next figures need new ones.
+UNSEEN_TASKS = ("clothes", "sugar", "languages", "speakers", "spelling")
+SET_ASIDE = [
+    *(Scenario(task, faults) for task in UNSEEN_TASKS for faults in [(), *((fault,) for fault in SINGLE)]),
+    Scenario("noisy speakers", ()),
+    Scenario("noisy speakers", ("reused noise",)),
+    Scenario("clothes", ("narrow beam",), CODES),
+    Scenario("clothes", (), AGREEING),
+    Scenario("sugar", ("few steps",), (("slowness", 10),)),
+    Scenario("languages", ("few steps",), (("slowness", 20),)),
+    Scenario("clothes", ("small model", "bad slice")),
+    Scenario("sugar", ("wrong labels", "bad slice")),
+    Scenario("speakers", ("little data", "shifted dev")),
+    Scenario("spelling", ("few steps", "conflicting source")),
+]
