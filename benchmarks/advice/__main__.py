@@ -1,7 +1,7 @@
 """python -m benchmarks.advice DATA WORK [--all]
 
 DATA holds the folders mnist_label_errors, wine_quality, sms_spam, fsdd, noise, cmudict and ntrex_en_de. WORK keeps the
-fits, so that a change of the rules is scored again in seconds. The set-aside scenarios are run only with --all, and need
+fits, so that a change of the rules is scored again in seconds. The set-aside scenarios need --all, and
 Debian's dataset-fashion-mnist.
 """
 

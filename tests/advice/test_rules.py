@@ -111,7 +111,7 @@ def test_bias_with_a_falling_loss_advises_training_longer_first():
 def test_a_model_stuck_at_the_constant_answer_is_judged_by_its_loss():
     stuck = fit([0.12] * 3) | {"training_loss": ((400, 0.6), (800, 0.5), (1_600, 0.3))}
     assert keys(**stuck) == ["bigger_model"]
-    stuck["decomposition"] = replace(stuck["decomposition"], notes=("It is no better than always giving one answer.",))
+    stuck["decomposition"] = replace(stuck["decomposition"], beats_constant=False)
     assert keys(**stuck)[0] == "train_longer"
 
 
@@ -208,3 +208,29 @@ def test_the_code_to_try_uses_names_and_arguments_that_exist(code):
     for call in (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)):
         if (name := ast.unparse(call.func)).startswith("yn."):
             inspect.signature(eval(name)).bind(*call.args, **{item.arg: None for item in call.keywords})
+
+
+def losses(of_share):
+    return tuple((step, of_share(step / 1_600)) for step in range(20, 1_601, 20))
+
+
+@pytest.mark.parametrize(
+    ("loss", "first"),
+    [
+        (lambda share: 0.1 * share**-0.5, "train_longer"),  # on its way to nothing
+        (lambda share: 1 + 2 * np.exp(-10 * share), "bigger_model"),  # levelling off
+    ],
+)
+def test_a_falling_error_is_worth_waiting_for_only_if_the_loss_is_not_levelling_off(loss, first):
+    assert keys(**fit((0.40, 0.27, 0.20)) | {"training_loss": losses(loss)})[0] == first
+
+
+@pytest.mark.parametrize(("slope", "first"), [(0.1, "train_longer"), (0.001, "bigger_model")])
+def test_a_loss_that_still_falls_in_a_straight_line_has_had_too_few_steps_though_the_error_stands_still(slope, first):
+    assert keys(**fit((0.2, 0.2, 0.2)) | {"training_loss": losses(lambda share: 0.7 - slope * share)})[0] == first
+
+
+def test_wrong_labels_are_named_unless_the_target_is_surely_met():
+    sure = {"train": rate(0.3), "train_dev": rate(0.3), "dev": rate(0.01)}
+    assert keys(decomposition=whole(0.35, 0.36, 0.098, target=0.1, sure_errors=sure)) == ["fix_train_labels"]
+    assert keys(decomposition=whole(0.35, 0.36, 0.05, target=0.1, sure_errors=sure)) == []

@@ -1,10 +1,16 @@
 """How fast a fit was still improving when it ended."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from yearning.analysis.decomposition.result import Decomposition
+
+Losses = Sequence[tuple[int, float]]
+
+_STRAIGHT = 1.6
+_ABOVE_NOISE = 0.01
 
 
 def pace_of(history: Sequence[Decomposition]) -> float | None:
@@ -22,11 +28,30 @@ def pace_of(history: Sequence[Decomposition]) -> float | None:
     return -float(slopes.max())
 
 
-def fall_of(training_loss: Sequence[tuple[int, float]]) -> float | None:
-    """From the tenth of the fit that ends halfway to the last tenth, as a share."""
-    if len(training_loss) < 2:
-        return None
+def fall_of(training_loss: Losses) -> float | None:
+    """Over the second half of the fit, as a share."""
+    half, last = _loss_at(training_loss, 0.55, 1)
+    return 1 - last / half if half > 0 and last >= 0 else None
+
+
+def doublings_left(training_loss: Losses) -> float:
+    """What all further doublings of the steps would win, in units of the last one, if each is the same share of the
+    one before."""
+    quarter, half, last = _loss_at(training_loss, 0.25, 0.5, 1)
+    earlier, later = quarter - half, half - last
+    return later / (earlier - later) if earlier > later > 0 else math.inf
+
+
+def has_barely_begun(training_loss: Losses) -> bool:
+    """The loss has not halved, and falls nearly in a straight line: by twice as much with each doubling."""
+    first, quarter, half, last = _loss_at(training_loss, 0.1, 0.25, 0.5, 1)
+    return last > first / 2 > 0 and half - last >= _STRAIGHT * (quarter - half) >= _ABOVE_NOISE * last
+
+
+def _loss_at(training_loss: Losses, *ends: float) -> list[float]:
+    """The mean over the tenth of the fit before each end. NaN if the loss was not followed, or is not finite."""
+    if len(training_loss) < 2 or not np.isfinite(training_loss).all():
+        return [math.nan] * len(ends)
     steps, losses = np.array(training_loss, float).T
     middles = (np.append(0, steps[:-1]) + steps) / 2
-    half, last = (np.interp(np.linspace(end - 0.1, end, 50) * steps[-1], middles, losses).mean() for end in (0.55, 1))
-    return float(1 - last / half) if np.isfinite(half + last) and half > 0 and last >= 0 else None
+    return [float(np.interp(np.linspace(end - 0.1, end, 50) * steps[-1], middles, losses).mean()) for end in ends]

@@ -14,6 +14,7 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.text import figure, printable
 
 _SUBSTANTIAL_SHARE = 0.25
+_FEWEST_FOR_PLATEAU = 100  # examples. With fewer, which ones were drawn matters more than how many
 _BRISK_SHARE = 0.15  # of the gap, closed by the last fourfold growth
 
 AUGMENTED = (
@@ -125,7 +126,7 @@ class _Reading:
             return "cant_tell", [*notes, "The train error is about at the target, so more data may not reach it."]
         if self._is_falling():
             return "high_variance", notes
-        return "plateau" if self._is_flat() else "cant_tell", notes
+        return "plateau" if self.sizes[-1] >= _FEWEST_FOR_PLATEAU and self._is_flat() else "cant_tell", notes
 
     def _is_falling(self) -> bool:
         """Briskly of late, and beyond chance: of late, or else over the whole curve and its last step."""

@@ -47,6 +47,7 @@ class Decomposition(Result):
         sources: under `LossWeighting`, each source's share of the weight and its train error.
         sure_errors: for classes, the error on the part of each split of which the model is surest.
         threshold: if one of two classes is rare in dev, the best one for F1 on the probability of `rare_class`.
+        beats_constant: False if on dev the model is not clearly better than always giving one answer.
     """
 
     errors: Mapping[str, Estimate]
@@ -66,6 +67,7 @@ class Decomposition(Result):
     sure_errors: Mapping[str, Estimate] = field(default_factory=dict)
     threshold: Threshold | None = None
     rare_class: int | None = None
+    beats_constant: bool = True
 
     train_dev = _Entry("errors")
     test = _Entry("errors")

@@ -66,6 +66,7 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
             is_rate=is_rate,
             examples={name: split.examples for name, split in splits.items() if split.examples},
             metrics={name: split.metrics for name, split in splits.items() if split.metrics},
+            beats_constant=not _is_no_better_than_constant(splits["dev"]),
         )
 
     if broken := [split for split in splits.values() if not math.isfinite(split.error.value)]:
