@@ -15,6 +15,7 @@ from torch.utils.data import ConcatDataset, TensorDataset, random_split
 from torchmetrics.classification import MulticlassAUROC
 
 import yearning as yn
+from tests.contract import together
 from tests.contract.scenarios import Scenario
 from tests.contract.subjects import SUBJECTS
 from tests.noise import tones
@@ -212,6 +213,13 @@ def mistakes_slices_and_labels_come_from_every_rank(ddp):
             assert {row.id for row in read_sheet(callback.sheet).rows} == set(range(10))
 
 
+def all_together(ddp):
+    alone = together.fit(together.interventions(), **ddp)
+    module = together.fit(callbacks := together.everything(seed=1), **ddp)
+    assert together.are_equal(module, alone)
+    together.check_figures(callbacks, rank_zeros_copy(module))
+
+
 def results_reach_the_parent(ddp):
     """All at once, since each spawn takes seconds."""
     callbacks = yn.LossWeighting(sources=1), yn.NoiseAugmentation(yn.noise.Gaussian(0.1), unseen=yn.noise.Gaussian(3))
@@ -250,6 +258,7 @@ if __name__ == "__main__":
             noise_differs_by_rank_and_repeats,
             curves_train_on_all_the_ranks,
             mistakes_slices_and_labels_come_from_every_rank,
+            all_together,
         ):
             check(options)
         torch.distributed.barrier()

@@ -16,6 +16,7 @@ from yearning._runtime.evaluator import Alteration, Evaluator, Job
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.options import Options
 from yearning._runtime.ranks import Ranks, refuse_unsupported_strategy
+from yearning._runtime.reading.memory import note_blanks
 from yearning._runtime.tally import Evaluation
 from yearning._runtime.watch import Watch
 from yearning.analysis.estimate import Estimate
@@ -74,6 +75,7 @@ class Runtime:
         self, trainer: Trainer, stage: Stage, served: Sequence[Client | Inspector], earlier: Loaders | None
     ) -> None:
         refuse_unsupported_strategy(trainer)
+        note_blanks(trainer.lightning_module)
         self.trainer, self.stage = trainer, stage
         self._inspectors = [item for item in served if isinstance(item, Inspector)]
         clients = [item for item in served if not isinstance(item, Inspector)]

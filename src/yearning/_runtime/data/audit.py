@@ -45,7 +45,7 @@ class Auditor:
             if first.fingerprint == second.fingerprint:
                 note = f"The same examples are given as {_title(earlier)} and {_title(name)}, so their gap is 0."
                 findings[name] = findings[name]._replace(notes=(*findings[name].notes, note))
-        findings["train"] = Finding(self._objection_to_the_run(catalog))
+        findings["train"] = Finding(self._objection_to_the_run(catalog), _note_on_transforms(train))
         self._findings = {name: findings[name]._replace(is_augmented=name in augmented(splits)) for name in splits}
         self._splits, self.descriptions = splits, {name: describe(split) for name, split in splits.items()}
         return self._findings
@@ -82,6 +82,10 @@ def describe(split: Split) -> dict[str, Any]:
         "sampled_from": split.population,
         "ids": "dataset index" if split.has_index_ids else "position",
     }
+
+
+def _note_on_transforms(train: Split) -> tuple[str, ...]:
+    return (f"The training examples are measured without {', '.join(train.left_out)}.",) if train.left_out else ()
 
 
 def _title(name: str) -> str:

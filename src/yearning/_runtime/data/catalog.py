@@ -141,7 +141,10 @@ class Catalog:
         # A limit on training says what is trained on. One on dev is ignored: a sorted prefix would mislead.
         limit = self.loaders.train_batch_limit if loop == "train" and not is_given else None
         drawn = population(source, self.ranks, limit) if isinstance(source, DataLoader) else range(len(source))
-        return IndexedSplit(name, role, source, self.ranks, population=drawn, strata=strata, **common)
+        dev = next(iter(self.loaders.of(self.loaders.dev_loop).values()), None) if role == "train" else None
+        return IndexedSplit(
+            name, role, source, self.ranks, population=drawn, strata=strata, dev=getattr(dev, "dataset", None), **common
+        )
 
     def _recipe(self, source: Any, loop: Loop) -> Recipe:
         """A loader's own way of batching; for a bare dataset, that of the Trainer's loader for such data."""

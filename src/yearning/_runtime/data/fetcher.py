@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from yearning._runtime.data.batches import copied, digest, row_digests
+from yearning._runtime.data.batches import copied, digest, leaves, row_digests, shape
 from yearning._runtime.data.collation import Surveyed, Surveyor
 from yearning._runtime.data.origins import backing_tensors
 from yearning._runtime.data.recipe import Recipe
@@ -16,7 +16,7 @@ from yearning._runtime.isolation import undisturbed
 from yearning.analysis.arrays import Array
 
 _RANDOMNESS_CHECKS = 128  # finds a transform that fires on 3% of examples 999 times in 1,000
-_COLLATE_CHECKS = 8
+_COLLATE_CHECKS = _SHAPE_CHECKS = 8
 _CHUNK_BYTES = 2**22
 
 
@@ -57,6 +57,11 @@ class Fetcher:
         else:
             parts = [np.array(surveyed.hashes, np.uint64) for surveyed in self.surveyed(groups)]
         return np.concatenate([np.empty(0, np.uint64), *parts])
+
+    def shapes(self) -> list[list[tuple[int, ...]]]:
+        """Of the parts of a few examples."""
+        examples = self._load(list(self.spread(_SHAPE_CHECKS)[:, None]), list, in_workers=False)
+        return [[shape(leaf) for leaf in leaves(example)] for example in examples]
 
     def find_where_it_can_be_read(self) -> None:
         """A few examples are quicker to read here than in workers, but some datasets open only there."""

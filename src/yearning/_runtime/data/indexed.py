@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader, default_collate
 
-from yearning._runtime.data.batches import Batch, are_alike, concatenated, copied, rotated, size_in_bytes
+from yearning._runtime.data.augmentation import without_augmentation
+from yearning._runtime.data.batches import Batch, are_alike, concatenated, copied, leaves, rotated, shape, size_in_bytes
 from yearning._runtime.data.fetcher import Fetcher
 from yearning._runtime.data.origins import Indices, as_array, origins
 from yearning._runtime.data.recipe import Recipe, is_in_dataset_order
@@ -37,13 +39,16 @@ class IndexedSplit(Split):
         sample: int | None,
         strata: Strata | None,
         cache_bytes: int,
+        dev: Any = None,
     ) -> None:
+        """`dev`: a dataset whose transform shows how to read this one without its augmentation."""
         super().__init__(name, role, source, ranks)
         self._refuse_empty(len(population))
         self.dataset = source.dataset if isinstance(source, DataLoader) else source
         self._recipe, self._population, self.population = recipe, population, len(population)
         self._indices = _sample(population, sample, strata and strata(self.dataset), shuffle=recipe.shuffle)
-        self._fetcher = Fetcher(self.dataset, self._indices, recipe)
+        self._dev = dev
+        self._fetcher, self.left_out = self._new_fetcher()
         self.origins = origins(self.dataset, population)
         self._length = len(self.dataset)
         self._checks = 0
@@ -109,6 +114,8 @@ class IndexedSplit(Split):
         if len(self.dataset) != self._length:
             return True
         self._checks += 1
+        if self.left_out:  # the copy knows nothing of a transform that was replaced since
+            self._fetcher, self.left_out = self._new_fetcher()
         with self._fetcher.undisturbed():
             if self.is_random:  # augmentation that was switched off is a change too
                 return not self._fetcher.examples_are_random()
@@ -139,6 +146,20 @@ class IndexedSplit(Split):
                 f"matched to them. Put the values in the batch, and give `{option}` as a key or a function."
             )
         return np.asarray(per_example(values, f"{option} for {self.name}", self._length)[self._indices])
+
+    def _new_fetcher(self) -> tuple[Fetcher, tuple[str, ...]]:
+        plain = Fetcher(self.dataset, self._indices, self._recipe)
+        with suppress(Exception):  # then the examples are read as they are, and the gaps that it distorts are withheld
+            copy, left_out = without_augmentation(self.dataset, self._dev)
+            if left_out and self._dev is not None:
+                clean = Fetcher(copy, self._indices, self._recipe)
+                with clean.undisturbed(), plain.undisturbed():
+                    like_dev = [shape(leaf) for leaf in leaves(self._dev[0])]
+                    if all(
+                        ours in (theirs, like_dev) for ours, theirs in zip(clean.shapes(), plain.shapes(), strict=True)
+                    ):
+                        return clean, tuple(dict.fromkeys(left_out))
+        return plain, ()
 
     def _first_look(self) -> tuple[bool, bool, tuple[int, ...]]:
         """Whether the examples are random, whether their collation is, and a sign of the content."""

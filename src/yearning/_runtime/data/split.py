@@ -30,6 +30,7 @@ class Split(ABC):
     has_index_ids: bool
     dataset: Any
     is_random: bool = False  # the examples change from one read to the next
+    left_out: tuple[str, ...] = ()  # the random transforms that they are read without
     has_random_collate: bool = False
     origins: Origins
     cached_bytes: int = 0

@@ -1,7 +1,6 @@
 """Trying the user's code on a few batches before training."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -10,9 +9,8 @@ from yearning._runtime.data.batches import Batch, copied
 from yearning._runtime.data.split import Split
 from yearning._runtime.isolation import batch_mover
 from yearning._runtime.kinds import overrides
+from yearning._runtime.reading.memory import Step, forgetful
 from yearning._runtime.reading.trace import Trace
-
-Step = Callable[[Any, int], Any]  # takes a batch and its `dataloader_idx`
 
 
 class Probe:
@@ -45,12 +43,17 @@ class Probe:
             self.trainer.state.stage = stage
         return Trace(self.trainer.lightning_module, batch, lambda data: step(data, self.dataloader_idx))
 
+    def step(self, name: str) -> Step | None:
+        """The module's `validation_step` or `training_step`, begun each time without any state that it carries."""
+        step = step_of(self.trainer, name)
+        return step and forgetful(step, self.trainer.lightning_module, self.first, self.dataloader_idx)
+
     def _fresh(self, batch: Batch) -> Batch:
         return batch._replace(data=self._move(copied(batch.data), self.dataloader_idx))
 
 
 def step_of(trainer: Trainer, name: str) -> Step | None:
-    """The module's `validation_step` or `training_step`, to be called with whichever indices it takes."""
+    """A step of the module, to be called with whichever indices it takes."""
     module = trainer.lightning_module
     if not overrides(module, name):
         return None

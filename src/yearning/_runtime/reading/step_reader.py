@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from yearning._runtime.data.batches import copied, rotated
 from yearning._runtime.isolation import StopStep
-from yearning._runtime.reading.probe import Probe, Step
+from yearning._runtime.reading.memory import Forgetful, Step
+from yearning._runtime.reading.probe import Probe
 from yearning._runtime.reading.reader import Pair, Read, Reader, by_example, needs_predict, refuse_one_hot
 from yearning._runtime.reading.recognition import MaskedError, Recognised, UnreadableError, are_close
 from yearning._runtime.reading.steps import Choice
@@ -37,7 +38,8 @@ class StepReader(Reader):
         self._is_time_major = self._find_layout(probe, found.call)
         # A hook in a compiled model is ignored or recompiles it; one in a transformer layer changes it.
         self.can_be_tapped = not (trace.is_compiled or _is_in_transformer_layer(probe, self._sites[0].trigger))
-        self.can_watch_validation = self._name == "validation_step" and self.can_be_tapped
+        is_as_validated = self._name == "validation_step" and not isinstance(self._step, Forgetful)
+        self.can_watch_validation = is_as_validated and self.can_be_tapped
 
     def tap(self) -> Tap:
         return Tap(self._sites[0])

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from yearning._runtime.data.batches import leaves
-from yearning._runtime.reading.probe import Probe, Step, step_of
+from yearning._runtime.reading.memory import Step
+from yearning._runtime.reading.probe import Probe
 from yearning._runtime.reading.recognition import Recognised, UnreadableError, are_close, find_loss
 from yearning._runtime.reading.trace import Call, Trace
 
@@ -26,7 +27,7 @@ def step_for_dev(probe: Probe, ignore_index: int | None) -> Choice:
     """`validation_step`, unless it has no loss: then `training_step`, if that runs the model the same way."""
     traces: dict[str, Trace] = {}
     for name in ("validation_step", "training_step"):
-        if (step := step_of(probe.trainer, name)) is None:
+        if (step := probe.step(name)) is None:
             continue
         trace = traces[name] = probe.trace(step)
         if loss := find_loss(trace, ignore_index):
@@ -44,7 +45,7 @@ def step_for_dev(probe: Probe, ignore_index: int | None) -> Choice:
 def own_step(probe: Probe, for_dev: Choice, ignore_index: int | None) -> Choice | None:
     """The step written for a train or test split, if it prepares the split's batches otherwise than dev's does."""
     name = _OWN_STEPS.get(probe.role, for_dev.name)
-    if name == for_dev.name or (step := step_of(probe.trainer, name)) is None:
+    if name == for_dev.name or (step := probe.step(name)) is None:
         return None
     borrowed, own = probe.trace(for_dev.step), probe.trace(step)
     if borrowed.failure is not None and not borrowed.calls:  # the split's batches have another structure
@@ -61,7 +62,7 @@ def own_step(probe: Probe, for_dev: Choice, ignore_index: int | None) -> Choice 
 
 def objection_to_skipping_training(probe: Probe, chosen: Choice, for_dev: Choice) -> str | None:
     """Leaving out what is done to batches only in training removes augmentation, but perhaps preparation too."""
-    if not probe.is_trainers_training_data or (step := step_of(probe.trainer, "training_step")) is None:
+    if not probe.is_trainers_training_data or (step := probe.step("training_step")) is None:
         return None
     fix = "Give `train=` and `train_dev=`, or a learning curve's `clean_train=`, prepared as dev is."
     trained, *repeats = (probe.trace(step, as_in_training=True) for _ in range(_STEADINESS_CHECKS))

@@ -76,7 +76,7 @@ class Gauge:
             if overlap := findings[name].objection:
                 raise ValueError(overlap)
             self._objection_to_data = findings["train"].objection
-            self.notes += findings[name].notes
+            self.notes += [*findings["train"].notes, *findings[name].notes]
         self._weights = SourceErrors.of(self.runtime.trainer, catalog)
         splits = self.splits | (self._weights.splits(self._train, self._yardstick.sample) if self._weights else {})
         self._costs = {name: self._yardstick.costs_of(name, split) for name, split in splits.items()}
