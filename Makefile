@@ -22,16 +22,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 benchmark: .venv/benchmarks.installed
-	$(BIN)/python -m benchmarks.overhead
-	$(BIN)/python -m benchmarks.intervals
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.sweeps
-	$(BIN)/python -m benchmarks.weighting
-	$(BIN)/python -m benchmarks.noise
-	$(BIN)/python -m benchmarks.slices
-	$(BIN)/python -m benchmarks.labels
-	$(BIN)/python -m benchmarks.decisions
-	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks $(PAIRS)
 
 .venv/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -4,11 +4,9 @@ python -m benchmarks.labels [mnist_test.npz]
 """
 
 import itertools
-import logging
 import sys
 import tempfile
 import time
-import warnings
 
 import lightning as L
 import numpy as np
@@ -24,7 +22,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import yearning as yn
 from benchmarks.overhead import Plain
-from benchmarks.timing import medians
+from benchmarks.timing import QUIET, medians, silence
 
 LOOK_ALIKES = np.array([6, 7, 3, 8, 9, 3, 0, 1, 5, 4])
 METHODS = ("self_confidence", "normalized_margin")
@@ -57,10 +55,9 @@ def known_errors(path):
 
 def fitted(images, labels, dev, epochs, callbacks=()):
     module = Plain(lambda: nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10)))
-    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
     with tempfile.TemporaryDirectory() as folder:
         trainer = L.Trainer(
-            max_epochs=epochs, callbacks=list(callbacks), default_root_dir=folder, logger=False, **quiet
+            max_epochs=epochs, callbacks=list(callbacks), default_root_dir=folder, logger=False, **QUIET
         )
         trainer.fit(module, DataLoader(TensorDataset(images, labels), 64, shuffle=True), DataLoader(dev, 512))
     return module
@@ -90,8 +87,7 @@ def flipped(seed, kind, epochs):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    silence()
     speed()
     for path in sys.argv[1:]:
         known_errors(path)

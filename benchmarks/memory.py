@@ -1,12 +1,10 @@
 """Peak memory that `ErrorDecomposition` adds with a million dev examples and 1,000 classes. Linux only."""
 
-import logging
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
 
 import lightning as L
 import torch
@@ -16,6 +14,7 @@ from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 import yearning as yn
 from benchmarks.overhead import Plain
+from benchmarks.timing import QUIET, silence
 
 CLASSES = 1_000
 CALLBACKS = {
@@ -30,13 +29,11 @@ CALLBACKS = {
 
 
 def fit(name):
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    silence()
     datasets = (TensorDataset(torch.randn(n, 16), torch.randint(CLASSES, (n,))) for n in (10_000, 1_000_000))
     callbacks, start = CALLBACKS[name](), time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        quiet = {"enable_progress_bar": False, "enable_model_summary": False}
-        trainer = L.Trainer(accelerator="cpu", max_epochs=2, default_root_dir=folder, callbacks=callbacks, **quiet)
+        trainer = L.Trainer(max_epochs=2, default_root_dir=folder, callbacks=callbacks, **QUIET)
         trainer.fit(Plain(lambda: nn.Linear(16, CLASSES)), *(DataLoader(data, 1024) for data in datasets))
     assert all(len(callback.history) == 2 for callback in callbacks if hasattr(callback, "history"))
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, time.perf_counter() - start)

@@ -4,7 +4,6 @@ Run as `python -m benchmarks.noise`, with the extra `benchmarks`. The audio is r
 """
 
 import tempfile
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import numpy as np
 import soundfile
 import torch
 
-from benchmarks.timing import medians
+from benchmarks.timing import medians, silence
 from yearning import noise
 
 RATE, CALLS = 16_000, 10
@@ -59,7 +58,7 @@ def images(generator):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+    silence()
     print(f"{'A batch of':<58}{'ours':>11}{'theirs':>12}")
     with tempfile.TemporaryDirectory() as scratch:
         background(scratch, torch.Generator())

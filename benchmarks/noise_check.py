@@ -4,15 +4,14 @@ Run as `python -m benchmarks.noise_check SPEECH NOISE [SEEDS]`; `examples/spoken
 Each seed trains a model without noise, as the control, and one for each kind of library.
 """
 
-import logging
 import sys
-import warnings
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 import yearning as yn
+from benchmarks.timing import silence
 from examples.spoken_digits import RATE, SNR_DB, fit
 from yearning._runtime.noising import check
 
@@ -45,8 +44,7 @@ def without_the_control(experiment, *arguments, judge=check.judge):
 ALONE = []
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    silence()
     speech, folder, seeds = *sys.argv[1:3], int(sys.argv[3]) if sys.argv[3:] else 10
     recordings = yn.noise.Background(folder, sample_rate=RATE, snr_db=SNR_DB).recordings
     check.judge = without_the_control

@@ -4,10 +4,8 @@ Run as `python -m benchmarks.overhead [CASE ...]`. The images are random: time d
 """
 
 import argparse
-import logging
 import tempfile
 import time
-import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchmetrics.classification import MulticlassAccuracy
 
 import yearning as yn
-from benchmarks.timing import medians
+from benchmarks.timing import QUIET, medians, silence
 
 BATCH = 64
 
@@ -120,10 +118,9 @@ def run(name, case, rounds):
 
     def fit(module, validation, *callbacks):
         with tempfile.TemporaryDirectory() as folder:
-            quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
-            options = {"accelerator": "cpu", "logger": TensorBoardLogger(folder), "max_epochs": case.epochs}
+            options = {"logger": TensorBoardLogger(folder), "max_epochs": case.epochs}
             loaders = [DataLoader(data, BATCH) for data in validation]
-            trainer = L.Trainer(callbacks=list(callbacks), **options, **quiet)
+            trainer = L.Trainer(callbacks=list(callbacks), **options, **QUIET)
             trainer.fit(module(case.net), DataLoader(train, BATCH, shuffle=True), loaders)
 
     def ours():
@@ -160,7 +157,6 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    silence()
     for name in arguments.cases:
         run(name, CASES[name], arguments.rounds)

@@ -1,11 +1,9 @@
 """The cost of error analysis in a fit, and of the report of a run with a million dev examples."""
 
-import logging
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from functools import partial
 
 import lightning as L
@@ -15,14 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import yearning as yn
 from benchmarks.overhead import Plain, conv_net, mlp
-from benchmarks.timing import medians
-
-QUIET = {
-    "accelerator": "cpu",
-    "enable_progress_bar": False,
-    "enable_model_summary": False,
-    "enable_checkpointing": False,
-}
+from benchmarks.timing import QUIET, medians, silence
 
 
 def table(rows):
@@ -64,8 +55,7 @@ def overhead(folder):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    silence()
     with tempfile.TemporaryDirectory() as scratch:
         million(scratch)
         overhead(scratch)

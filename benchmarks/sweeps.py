@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,9 +20,9 @@ import torch
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from benchmarks.overhead import BATCH, OneAtATime, Plain, conv_net, mlp
-from benchmarks.timing import medians
+from benchmarks.timing import QUIET, medians, silence
 
-QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+BARE = QUIET | {"logger": False}
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def function(case, images, labels):
     import yearning as yn
 
     options = {"repeats": case.repeats, "train_examples": "all", "verbose": False}
-    trainer = QUIET | {"max_epochs": case.epochs}
+    trainer = BARE | {"max_epochs": case.epochs}
     curve = yn.learning_curve(partial(Plain, case.net), *case.loaders(images, labels), trainer=trainer, **options)
     assert list(curve.sizes) == case.sizes
     assert all(run.has_errors for run in curve.runs)
@@ -71,7 +70,7 @@ def loop(case, images, labels):
     for order in [torch.randperm(case.examples).tolist() for _ in range(case.repeats)]:
         for size in case.sizes:
             module, part = Plain(case.net), Subset(train.dataset, order[:size])
-            L.Trainer(max_epochs=case.epochs, **QUIET).fit(module, DataLoader(part, BATCH, shuffle=True))
+            L.Trainer(max_epochs=case.epochs, **BARE).fit(module, DataLoader(part, BATCH, shuffle=True))
             with torch.no_grad():
                 for loader in (DataLoader(part, 256), dev):
                     sum((module.eval().net(x).argmax(1) != y).sum() for x, y in loader)
@@ -113,7 +112,7 @@ CONTENDERS = {
 
 
 def time_here(case, contender):
-    warnings.simplefilter("ignore")
+    silence()
     logging.disable(logging.WARNING)
     images, labels = torch.rand(case.examples + case.dev, 1, 28, 28), torch.randint(10, (case.examples + case.dev,))
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

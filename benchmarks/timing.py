@@ -1,9 +1,23 @@
 """Timing on a noisy machine: contenders take turns, and the median counts."""
 
 import gc
+import logging
 import statistics
 import time
+import warnings
 from collections.abc import Callable
+
+QUIET = {
+    "accelerator": "cpu",
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "enable_progress_bar": False,
+}
+
+
+def silence() -> None:
+    warnings.simplefilter("ignore")
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 
 
 def medians(contenders: dict[str, Callable[[], object]], rounds: int, *, warm_up: bool = True) -> dict[str, float]:

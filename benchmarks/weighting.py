@@ -3,11 +3,9 @@
 Run as `python -m benchmarks.weighting`. The images are random: time does not depend on their content.
 """
 
-import logging
 import statistics
 import tempfile
 import time
-import warnings
 from functools import partial
 
 import lightning as L
@@ -20,7 +18,7 @@ from torch.utils.data import ConcatDataset, DataLoader, TensorDataset
 
 import yearning as yn
 from benchmarks.overhead import BATCH, Plain, conv_net, mlp
-from benchmarks.timing import medians
+from benchmarks.timing import QUIET, medians, silence
 
 
 class Explicit(Plain):
@@ -40,10 +38,9 @@ class Stopwatch(L.Callback):
 
 def fit(kind, net, data, weighted, *, epochs, per_step):
     callbacks = [stopwatch := Stopwatch(), *([yn.LossWeighting(verbose=False)] if weighted else [])]
-    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        trainer = L.Trainer(max_epochs=epochs, accelerator="cpu", callbacks=callbacks, default_root_dir=folder, **quiet)
+        trainer = L.Trainer(max_epochs=epochs, callbacks=callbacks, default_root_dir=folder, logger=False, **QUIET)
         trainer.fit(kind(net), DataLoader(data, BATCH, shuffle=True))
     return statistics.median(np.diff(stopwatch.starts).tolist()) if per_step else None
 
@@ -82,8 +79,7 @@ def importance(rows, features):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    silence()
     torch.set_flush_denormal(True)  # weights change which numbers the optimizer meets, and tiny ones are slow
     added("A step of the MLP", mlp, 2_000, 1, 101, per_step=True)
     added("A step of the conv net", conv_net, 800, 1, 101, per_step=True)

@@ -17,17 +17,6 @@ if TYPE_CHECKING:  # the command line reads runs without importing torch
     from yearning.analysis.tasks import Task
 
 FORMAT_VERSION = 1
-# What the names of result documents begin with.
-STEMS = (
-    "decomposition",
-    "error_analysis",
-    "learning_curve",
-    "noise",
-    "scorecard",
-    "tuned_weights",
-    "verification",
-    "weighting",
-)
 
 
 def log_dir_of(trainer: Any) -> Path:

@@ -14,32 +14,17 @@ import numpy as np
 from yearning.analysis.advice.evidence import Evidence
 from yearning.analysis.advice.result import Advice
 from yearning.analysis.advice.rules import advise
-from yearning.analysis.curves.result import Curve
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.labels.result import LabelErrors
 from yearning.analysis.review.reading import read_sheet
 from yearning.analysis.review.result import Review
 from yearning.analysis.review.tally import tally_of
-from yearning.analysis.scoring.result import Card
-from yearning.analysis.synthesis.result import Synthesis
 from yearning.analysis.text import printable
-from yearning.analysis.verification.result import Verification
-from yearning.analysis.weighting.result import Weighting
-from yearning.analysis.weighting.tuned import Tuned
 from yearning.report.findings import brief
+from yearning.report.kinds import KINDS
 from yearning.report.runs import Location, RunError, find_folder, read_columns, read_document
 
 ADVICE = "advice.json"
-KINDS: dict[str, Any] = {
-    "decomposition": Decomposition,
-    "learning_curve": Curve,
-    "error_analysis": Review,
-    "weighting": Weighting,
-    "tuned_weights": Tuned,
-    "noise": Synthesis,
-    "verification": Verification,
-    "scorecard": Card,
-}
 _STEM = re.compile(rf"({'|'.join(KINDS)})(?:-([\w-]+))?(?:\.(validate|test)(?:-(\d+))?)?")
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError)
 
@@ -115,7 +100,7 @@ def run_of(
     results = {}
     for stem in stems:
         with _naming(folder, stem):
-            results[stem] = KINDS[kind_of(stem)].from_dict(documents[stem]["result"])
+            results[stem] = KINDS[kind_of(stem)].result.from_dict(documents[stem]["result"])
             repr(results[stem])  # a damaged field shows here, rather than later and without its file's name
     latest = [stem for stem in dict.fromkeys([*latest, *stems]) if stem in results]
     # A scorecard's best is that of the fit, and mistakes on dev say more than those on train.

@@ -8,6 +8,7 @@ from typing import Any
 from yearning.analysis.arrays import Array
 from yearning.analysis.text import printable
 from yearning.report import files
+from yearning.report.kinds import KINDS
 
 Location = str | os.PathLike[str]
 
@@ -63,4 +64,4 @@ def read_columns(folder: Path, name: str, wanted: tuple[str, ...]) -> dict[str, 
 
 
 def _is_ours(path: Path) -> bool:
-    return path.name.startswith(files.STEMS)
+    return path.name.startswith(tuple(KINDS))

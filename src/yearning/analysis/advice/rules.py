@@ -40,9 +40,9 @@ def advise(evidence: Evidence) -> Advice:
     if not case.has_diverged:
         rules += [search]
         if not case.meets_target:  # these have evidence of their own, so a target that is met by a hair can't hide them
-            rules += [wrong_labels, conflict, reused_noise]
+            rules += [wrong_labels, reused_noise]
         if not case.is_good_enough:
-            rules += [slices, gaps, curve_alone, tags, quick_wins]
+            rules += [conflict, slices, gaps, curve_alone, tags, quick_wins]
     proposals = [proposal for rule in rules for proposal in rule(case)]
     ranked = _ranked(proposals)
     keys = {proposal.key for proposal in ranked}

@@ -9,8 +9,9 @@ from yearning.analysis.decomposition.result import Decomposition
 
 Losses = Sequence[tuple[int, float]]
 
-_STRAIGHT = 1.6
-_ABOVE_NOISE = 0.01
+_LEAST_SPAN = 1.4  # as a ratio of steps. Over less, a slope is noise
+_STRAIGHT = 1.4
+_ABOVE_NOISE = 0.02  # of the loss
 
 
 def pace_of(history: Sequence[Decomposition]) -> float | None:
@@ -21,7 +22,7 @@ def pace_of(history: Sequence[Decomposition]) -> float | None:
     late = [
         old for old in history if old.step and 2 * old.step >= (history[-1].step or 0) and old.verdict != "diverged"
     ]
-    if len({old.step for old in late}) < 2:
+    if not late or (late[-1].step or 0) < _LEAST_SPAN * (late[0].step or 0):
         return None
     errors = [(old.train.value, (old.train_dev or old.dev).value) for old in late]
     slopes = np.polyfit(np.log2([float(old.step or 0) for old in late]), np.nan_to_num(errors), 1)[0]

@@ -6,22 +6,12 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from yearning.report.kinds import KINDS
 from yearning.report.page.blocks import Block, blocks
 from yearning.report.page.charts import Chart, charts_of
 
 if TYPE_CHECKING:
     from yearning.report.loading import Run
-
-_TITLES = {
-    "decomposition": "Where the error comes from",
-    "learning_curve": "Will more data help?",
-    "error_analysis": "The mistakes",
-    "weighting": "The sources and their weights",
-    "tuned_weights": "Does the extra data help?",
-    "noise": "Synthesized noise",
-    "verification": "Search or model?",
-    "scorecard": "Scorecard",
-}
 
 
 class Section(NamedTuple):
@@ -55,5 +45,5 @@ def _section(stem: str, result: Any, run: "Run") -> Section:
     kind, _, label = callback.partition("-")
     details = ", ".join(filter(None, [label, stage and f"from trainer.{stage.partition('-')[0]}"]))
     return Section(
-        callback, _TITLES[kind] + f" ({details})" * bool(details), blocks(str(result)), charts_of(result, run)
+        callback, KINDS[kind].title + f" ({details})" * bool(details), blocks(str(result)), charts_of(result, run)
     )
