@@ -1,13 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark browser
+.PHONY: demo test test-oldest test-install api lint benchmark browser
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
 
 test: .venv/dev.installed browser
 	$(BIN)/pytest -n 2
+
+test-oldest: .venv/dev.installed browser
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct -r pyproject.toml \
+		--extra audio --extra hf --extra ray
+	$(BIN)/uv pip install --quiet --python .venv/oldest --editable ".[dev]"
+	.venv/oldest/bin/pytest -n 2
+
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
+
+api: .venv/dev.installed
+	$(BIN)/python -m tests.api_reference > docs/api.md
 
 # The pages are tested in Chromium. Only root can install it; without it, those tests are skipped.
 browser:

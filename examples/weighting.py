@@ -3,6 +3,7 @@
 The data and the module are those of `digits.py`. From the repository's root: python -m examples.weighting
 """
 
+import argparse
 import logging
 import statistics
 
@@ -11,9 +12,6 @@ from torch.utils.data import ConcatDataset
 
 import yearning as yn
 from examples.digits import DigitReader, Digits
-
-SEEDS = range(5)
-TRAINER = {"max_epochs": 20, "devices": 1}
 
 
 class TwoSources(Digits):
@@ -32,22 +30,27 @@ class TwoSources(Digits):
         return None  # fifty examples leave none to spare
 
 
-def dev_error(seed, weights):
+def dev_error(seed, weights, settings):
     L.seed_everything(seed, verbose=False)
     diagnosis = yn.ErrorDecomposition(verbose=False)
     callbacks = [diagnosis, yn.LossWeighting(weights, verbose=False)]
-    trainer = L.Trainer(**TRAINER, callbacks=callbacks, enable_progress_bar=False, enable_model_summary=False)
+    trainer = L.Trainer(**settings, callbacks=callbacks, enable_progress_bar=False, enable_model_summary=False)
     trainer.fit(DigitReader(), TwoSources(split_seed=seed))
     return diagnosis.result.dev.value
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--epochs", type=int, default=20)
+    options = parser.parse_args()
+    settings = {"max_epochs": options.epochs, "devices": 1}
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     for title, weights in (("unweighted", [1, 1]), ("MNIST at 0", [1, 0]), ("balanced", "balanced")):
-        errors = [dev_error(seed, weights) for seed in SEEDS]
+        errors = [dev_error(seed, weights, settings) for seed in range(options.seeds)]
         print(f"{title:<15}{statistics.mean(errors):6.1%}   ({', '.join(f'{error:.1%}' for error in errors)})")
 
     data = TwoSources()
     data.setup("fit")
-    print(f"\n{yn.tune_weights(DigitReader, data.train_dataloader(), data.val_dataloader(), trainer=TRAINER)}")
+    print(f"\n{yn.tune_weights(DigitReader, data.train_dataloader(), data.val_dataloader(), trainer=settings)}")
     print(f"\n{yn.importance_weights(data.train.datasets[1], data.dev)}")

@@ -54,6 +54,11 @@ def test_the_weighting_config_beats_no_weighting():
     assert balanced["errors"]["dev"]["high"] < unweighted["errors"]["dev"]["low"]
 
 
+def test_the_weighting_script_tunes_the_weight_and_sees_the_shift():
+    printed = run("-m", "examples.weighting", "--seeds=1", "--epochs=1")
+    assert all(words in printed for words in ("balanced", "β", "AUC"))
+
+
 def test_the_spoken_digits_script_and_config_run_on_stand_ins():
     generator = np.random.default_rng(0)
     for folder in ("data/fsdd", "data/noise"):

@@ -122,8 +122,8 @@ SHAPING = [
     Scenario("noisy speech", ("few steps",), (("slowness", 10),)),
 ]
 
-# Other tasks, on which the callbacks were not run until the rules were final. Once a rule is changed to mend a miss
-# here, these join the list above, and the next figures need new ones.
+# Other tasks, on which the callbacks were not run until the rules stood. They have been seen now, so a fair test of
+# further changes to the rules needs new ones.
 UNSEEN_TASKS = ("clothes", "sugar", "languages", "speakers", "spelling")
 SET_ASIDE = [
     *(Scenario(task, faults) for task in UNSEEN_TASKS for faults in [(), *((fault,) for fault in SINGLE)]),
