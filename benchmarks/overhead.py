@@ -81,6 +81,7 @@ class Case:
     epochs: int
     train_examples: object
     dataset: object = TensorDataset
+    with_others: bool = False  # `ErrorAnalysis` and `Scorecard` too
 
 
 CASES = {
@@ -91,6 +92,7 @@ CASES = {
     "defaults-mlp": Case(mlp, 50_000, 5_000, 10, None),
     "defaults-mlp-custom-dataset": Case(mlp, 50_000, 5_000, 10, None, OneAtATime),
     "defaults-conv": Case(conv_net, 50_000, 5_000, 3, None),
+    "observers-conv": Case(conv_net, 50_000, 5_000, 3, None, with_others=True),
 }
 
 
@@ -126,9 +128,11 @@ def run(name, case, rounds):
     def ours():
         sample = {"train_examples": case.train_examples} if case.train_examples else {}
         callback = yn.ErrorDecomposition(train_dev=train_dev, verbose=False, **sample)
-        clock = Clock(callback)
-        fit(Plain, [dev], callback)
-        in_hooks.append(clock.seconds)
+        card = yn.Scorecard(minimize="val_loss", satisfice={"latency_ms": "< 100"}, verbose=False)
+        callbacks = [callback, *[yn.ErrorAnalysis(verbose=False), card] * case.with_others]
+        clocks = list(map(Clock, callbacks))
+        fit(Plain, [dev], *callbacks)
+        in_hooks.append(sum(clock.seconds for clock in clocks))
         assert len(callback.history) == case.epochs
 
     net = case.net().eval()

@@ -422,3 +422,16 @@ def test_augmentation_that_begins_after_a_warm_up_gives_no_number():
 
     with pytest.warns(UserWarning, match="different outputs each time"):
         assert len(diagnose(Warming(), val=None, dev=DEV).history) == 1
+
+
+@pytest.mark.parametrize("pool", [nn.MaxPool2d(3, 2, 1), lambda x: F.max_pool2d(x, 2, return_indices=True)[0]])
+def test_pooling_in_another_layout_gives_the_same_outputs(pool):
+    def loss(self, batch):
+        pooled = pool(self.net[0](batch[0]).view(-1, 8, 4, 4))
+        return F.cross_entropy(self.net[1](pooled.view(-1, 32)), batch[1])
+
+    def forward(x):
+        return module.net[1](pool(module.net[0](x).view(-1, 8, 4, 4)).flatten(1))
+
+    module = with_loss(loss, nn.Sequential(nn.Linear(6, 128), nn.Linear(32, 3)))
+    assert errors_of(diagnose(module, train_dev=TRAIN_DEV).result) == pytest.approx(true_errors(module, forward))

@@ -56,7 +56,7 @@ def test_the_weighting_config_beats_no_weighting():
 
 def test_the_weighting_script_tunes_the_weight_and_sees_the_shift():
     printed = run("-m", "examples.weighting", "--seeds=1", "--epochs=1")
-    assert all(words in printed for words in ("balanced", "β", "AUC"))
+    assert all(words in printed for words in ("balanced", "weight on half of dev", "AUC"))
 
 
 def test_the_spoken_digits_script_and_config_run_on_stand_ins():

@@ -286,3 +286,9 @@ def test_text_noise_has_its_rate():
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_batch_that_is_blurred_in_parts_gets_each_images_own_blur():
+    images, blur = torch.rand(12, 3, 256, 256), noise.MotionBlur(5, angle=30)
+    alone = torch.cat([blur(image[None], generator=torch.Generator()) for image in images])
+    assert torch.allclose(blur(images, generator=torch.Generator()), alone, atol=1e-6)

@@ -1,7 +1,7 @@
 """Evaluating the module on splits, each at most once for a set of weights."""
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from yearning._runtime.isolation import batch_mover, evaluating
 from yearning._runtime.joining import Joiner
 from yearning._runtime.options import Options
 from yearning._runtime.parameters import WrittenParameters
+from yearning._runtime.pooling import QuickPooling
 from yearning._runtime.ranks import Ranks
 from yearning._runtime.reading.probe import Probe
 from yearning._runtime.reading.reader import Pair, Reader
@@ -92,7 +93,9 @@ class Evaluator:
         move, index = batch_mover(self._trainer), job.validation_index or 0
 
         def read(batch: Batch, alter: Callable[[Any], Any] | None = None) -> Pair:
-            predictions, targets = read_on_device(move(batch.data, index, alter), batch.rows, index)
+            moved = move(batch.data, index, alter)
+            with QuickPooling() if self._joiner.pools_slowly else nullcontext():
+                predictions, targets = read_on_device(moved, batch.rows, index)
             return (
                 (predictions, targets)
                 if batch.keep == batch.rows

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from yearning._runtime.data.batches import Batch
 from yearning._runtime.data.split import Split
+from yearning._runtime.pooling import is_slow_pooling
 from yearning._runtime.reading.reader import Pair
 
 _MOST_BYTES = 8 * 2**20  # of everything computed for a joined batch; beyond the CPU's cache there is no gain
@@ -23,6 +24,10 @@ class Joiner:
         is_hidden = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
         # Half precision rounds differently at another batch size, by enough to change predictions.
         is_exact = isinstance(predictions, Tensor) and not counter.saw_half_precision
+        # A mode that listens to torch turns off the fast path of attention.
+        self.pools_slowly = counter.saw_slow_pooling and not any(
+            isinstance(part, nn.MultiheadAttention) for part in module.modules()
+        )
         self._rows = min(_MOST_BYTES * rows // (counter.bytes + 1), _MOST_ROWS) if is_exact and not is_hidden else 0
 
     def read(self, split: Split, read: Callable[[Batch], Pair]) -> Generator[Pair, None, None]:
@@ -53,11 +58,12 @@ def _starts_with(whole: Tensor, part: Tensor) -> bool:
 
 class _ByteCounter(TorchFunctionMode):
     bytes = 0
-    saw_half_precision = False
+    saw_half_precision = saw_slow_pooling = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        self.saw_slow_pooling |= is_slow_pooling(func, args)
         result = func(*args, **(kwargs or {}))
         for tensor in result if isinstance(result, tuple | list) else [result]:
             if isinstance(tensor, Tensor):

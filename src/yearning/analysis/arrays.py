@@ -33,6 +33,11 @@ def per_example(values: Any, name: str, length: int | None = None) -> Array:
     return array
 
 
+def distinct(values: Array) -> Array:
+    """Sorted. Asking for counts makes NumPy sort; its hash table takes ten times as long on many distinct integers."""
+    return np.unique(values, return_counts=True)[0]
+
+
 def codes(labels: Array) -> Array:
     """Number the distinct labels from 0. Labels of mixed types, or missing ones, compare as text."""
     return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]

@@ -14,6 +14,8 @@ from yearning.noise._draws import Strength, as_range, draw, on_the_host
 from yearning.noise._values import as_float, like
 
 _MOST_CHANNELS = 4
+_CHUNK_BYTES = 2**22  # larger temporaries are paged in afresh at every call, which takes longer than the blur
+_GROUPS = 16  # that the CPU convolves at once
 
 
 class MotionBlur(Noise):
@@ -44,8 +46,14 @@ class MotionBlur(Noise):
         # Every channel of every image is a group of one convolution.
         planes = images.reshape(1, -1, *images.shape[-2:])
         kernels = torch.from_numpy(lines).to(images).repeat_interleave(planes.shape[1] // rows, 0).unsqueeze(1)
-        padded = functional.pad(planes, [lines.shape[1] // 2] * 4, mode="replicate")
-        return like(functional.conv2d(padded, kernels, groups=planes.shape[1]).view(batch.shape), batch)
+        count = planes.shape[1]
+        size = _GROUPS * max(_CHUNK_BYTES // (_GROUPS * planes[0, 0].nbytes), 1) if images.is_cpu else count
+        blurred = torch.empty_like(planes)
+        for start in range(0, count, size):
+            part = slice(start, start + size)
+            padded = functional.pad(planes[:, part], [lines.shape[1] // 2] * 4, mode="replicate")
+            blurred[:, part] = functional.conv2d(padded, kernels[part], groups=padded.shape[1])
+        return like(blurred.view(batch.shape), batch)
 
 
 def _lines(lengths: Array, angles: Array, reach: int) -> Array:

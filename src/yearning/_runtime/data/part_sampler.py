@@ -10,7 +10,7 @@ from torch.utils import data
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.lightning_private import users_sampler
 from yearning._runtime.ranks import Ranks
-from yearning.analysis.arrays import Array, to_numpy
+from yearning.analysis.arrays import Array, distinct, to_numpy
 
 _MOST_EMPTY_PASSES = 100
 
@@ -63,6 +63,6 @@ class PartSampler(data.DistributedSampler[int]):
 
 def _is_from_torch(sampler: Any) -> bool:
     if type(sampler) is data.SubsetRandomSampler:  # one that lists an index twice weights it
-        return len(np.unique(to_numpy(sampler.indices))) == len(sampler)
+        return len(distinct(to_numpy(sampler.indices))) == len(sampler)
     kinds = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
     return type(sampler) in kinds

@@ -16,7 +16,7 @@ from yearning._runtime.data.part_sampler import PartSampler
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.lightning_private import users_sampler
 from yearning._runtime.ranks import Ranks
-from yearning.analysis.arrays import to_numpy
+from yearning.analysis.arrays import distinct, to_numpy
 
 _WORKER_SETTINGS = ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout")
 _MOST_EPOCHS = 20
@@ -76,7 +76,7 @@ def population(loader: DataLoader[Any], ranks: Ranks, batch_limit: int | None) -
     if isinstance(sampler, PartSampler):
         return sampler.part
     if isinstance(sampler, data.SubsetRandomSampler):
-        return np.unique(to_numpy(sampler.indices)).astype(np.int64)
+        return distinct(to_numpy(sampler.indices)).astype(np.int64)
     if isinstance(sampler, data.WeightedRandomSampler):
         return np.flatnonzero(to_numpy(sampler.weights))
 
@@ -92,7 +92,7 @@ def population(loader: DataLoader[Any], ranks: Ranks, batch_limit: int | None) -
         return list(seen)
 
     with undisturbed():
-        return np.unique(np.array(list(itertools.chain(*ranks.gather(drawn))), np.int64))
+        return distinct(np.array(list(itertools.chain(*ranks.gather(drawn))), np.int64))
 
 
 def epochs_of(batch_sampler: Any, dataset: Any, most: int) -> Iterator[list[list[int]]]:

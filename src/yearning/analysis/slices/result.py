@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from yearning.analysis import stored
-from yearning.analysis.arrays import Array
+from yearning.analysis.arrays import Array, distinct
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import ArrayResult
 from yearning.analysis.text import cells, figure, phrase, table, wrap
@@ -97,7 +97,7 @@ class Slices(ArrayResult):
         if self.slices:
             parts.append(self._table("slice", self.slices))
             ids = np.concatenate([item.indices for item in self.slices])
-            if len(np.unique(ids)) < len(ids):
+            if len(distinct(ids)) < len(ids):
                 parts.append(wrap("Where slices overlap, the clearer one gets the win."))
         elif self.columns:
             searched = ", ".join(self.columns) if len(self.columns) <= 6 else f"{len(self.columns)} columns"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yearning.analysis.arrays import Array, codes
+from yearning.analysis.arrays import Array, codes, distinct
 from yearning.analysis.slices.columns import Column, Condition
 from yearning.analysis.slices.evidence import Null, likelihood_ratio
 from yearning.analysis.slices.tables import Block, Tables
@@ -78,14 +78,20 @@ class Search:
         """The best candidates, and how many were large enough to try."""
         all_rows, all_wrong = self._totals
         rate, best, tests = all_wrong / all_rows, [], 0
+        bar = [0.0] * _BEAM  # a heap of the best ratios so far
         for block in blocks:
             rows, wrong = block.rows.ravel(), block.wrong.ravel()
             is_tried = (rows >= self._least) & (rows <= all_rows - self._least)
             tests += int(np.count_nonzero(is_tried))
-            worse = np.flatnonzero(is_tried & (wrong > rate * rows))
+            # Pearson's statistic is cheap, and never below the ratio.
+            excess, scale = wrong - rate * rows, bar[0] * rate * (1 - rate) / all_rows
+            worse = np.flatnonzero(is_tried & (excess > 0) & (excess * excess >= scale * rows * (all_rows - rows)))
+            if not len(worse):
+                continue
             ratios = likelihood_ratio(rows[worse], wrong[worse], all_rows, all_wrong)
             for place in np.argsort(-ratios, kind="stable")[:_TESTED]:
                 best.append((float(ratios[place]), block.columns, worse[place], block.rows.shape))
+                heapq.heappushpop(bar, best[-1][0])
         return [
             Candidate(ratio, given + tuple(map(self._condition, columns, np.unravel_index(cell, shape))))
             for ratio, columns, cell, shape in heapq.nlargest(_BEAM, best, key=lambda item: item[0])
@@ -130,9 +136,9 @@ def _naming_groups(columns: Sequence[Column], groups: Array) -> list[Column]:
 
     def names_groups(column: Column) -> bool:
         is_named = column.codes < column.levels
-        pairs = np.unique(groups[is_named] * column.levels + column.codes[is_named])
-        return column.is_exact and len(pairs) == len(np.unique(groups[is_named])) == len(
-            np.unique(column.codes[is_named])
+        pairs = distinct(groups[is_named] * column.levels + column.codes[is_named])
+        return column.is_exact and len(pairs) == len(distinct(groups[is_named])) == len(
+            distinct(column.codes[is_named])
         )
 
     return list(filter(names_groups, columns))
