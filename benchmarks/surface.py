@@ -93,7 +93,7 @@ CALLBACKS = {
     "NoiseAugmentation": lambda: [yn.NoiseAugmentation(yn.noise.Gaussian(0.1), unseen=yn.noise.Gaussian(0.2))],
     "OptimizationVerification": lambda: [
         yn.OptimizationVerification(
-            model=as_one_token, examples=lambda batch: (batch[0], batch[1][:, None]), generate={"max_new_tokens": 1}
+            model=as_one_token, pairs=lambda batch: (batch[0], batch[1][:, None]), generate={"max_new_tokens": 1}
         )
     ],
     "Scorecard": lambda: [yn.Scorecard(minimize="val_loss", satisfice={"latency_ms": "< 10"})],

@@ -31,7 +31,7 @@ def paragraph(text):
 
 def section(name, item):
     call = (
-        [] if hasattr(item, "from_dict") else [f"```text\n{signature(name, item)}\n```"]
+        [] if name.startswith("results.") else [f"```text\n{signature(name, item)}\n```"]
     )  # results are not made by hand
     return "\n\n".join([f"### `{name}`", *call, *map(paragraph, inspect.getdoc(item).split("\n\n"))])
 
@@ -42,9 +42,9 @@ def reference():
     groups = {
         "Callbacks": callbacks,
         "Functions": {name: item for name, item in named.items() if name.islower()},
-        "Results": {name: item for name, item in named.items() if not name.islower() and name not in callbacks},
+        "Figures": {name: item for name, item in named.items() if not name.islower() and name not in callbacks},
     }
-    for package in ("noise", "search"):
+    for package in ("noise", "search", "results"):
         module = getattr(yn, package)
         groups[package.capitalize()] = {f"{package}.{name}": getattr(module, name) for name in module.__all__}
     parts = (

@@ -189,4 +189,4 @@ def test_gaps_add_up_and_causes_are_certain_and_ordered(train, train_dev, dev, o
     assert all(result.gaps[cause].low > 0 for cause in result.causes)
     sizes = [round(result.gaps[cause].value, 9) for cause in result.causes]
     assert sizes == sorted(sizes, reverse=True)
-    assert yn.Decomposition.from_dict(json.loads(json.dumps(result.to_dict(), allow_nan=False))) == result
+    assert yn.results.Decomposition.from_dict(json.loads(json.dumps(result.to_dict(), allow_nan=False))) == result

@@ -14,7 +14,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 from torchmetrics import Accuracy
 
 import yearning as yn
-from tests.support import DEV, TRAIN, Classifier, blobs, diagnose, error_rate, errors_of, loader, trainer
+from tests.support import DEV, TRAIN, VALUES, Classifier, blobs, diagnose, error_rate, errors_of, loader, trainer
 
 
 @dataclass
@@ -56,7 +56,8 @@ def demo_transformer():
 
 def demo_lstm():
     """It carries its hidden state from batch to batch."""
-    module = type("Demo", (Offline, lstm.LightningLSTM), {})(13)
+    hooks = {"on_train_epoch_start": lstm.LightningLSTM.on_train_epoch_end, "on_train_epoch_end": lambda self: None}
+    module = type("Demo", (Offline, lstm.LightningLSTM), hooks)(13)
     net = module.model = lstm.SimpleLSTM(13, 8, 8, 2)
 
     def mistakes(batch):
@@ -172,6 +173,10 @@ def test_every_callback_reads_it_unaided(make):
     assert [analysis.result.error.value, curve.result.dev[-1].value] == pytest.approx([truth["dev"]] * 2, rel=1e-4)
     assert all(callback.result is not None for callback in callbacks)
     assert not any(run.failure for run in curve.result.runs)
+    assert ("carries a state" in diagnosis.result.notes[0] and diagnosis.result.verdict == "withheld") == (
+        make is demo_lstm
+    )
+    assert (yn.load(diagnosis.run_dir).frozen_share > 0.8) == (make in (frozen, resnet))
 
 
 # Random transforms, in torchvision's manner.
@@ -208,6 +213,7 @@ def padded(x):
 
 
 JITTER, NORMALIZE = step("RandomJitter", lambda x: x + torch.randn_like(x)), step("Normalize", lambda x: x / 2)
+JITTER_A_LITTLE = step("RandomJitter", lambda x: x + torch.randn_like(x) / 9)
 PAD, BLUR = step("Lambda", padded), step("Smear", lambda x: x + x.roll(1))
 CROP, CENTRE = step("RandomCrop", lambda x: x.roll(int(torch.randint(4, ())))[:6]), step("CenterCrop", lambda x: x[2:8])
 
@@ -242,6 +248,8 @@ def test_train_is_measured_without_its_random_transforms(train_steps, dev_steps)
         ([JITTER, NORMALIZE], [BLUR, NORMALIZE]),  # dev's own step may stand in for the random one
         ([PAD, CROP], [step("Lambda", lambda x: x)]),  # without the crop, the examples have another shape
         ([JITTER, step("Shake", JITTER)], [step("Shake", lambda x: x)]),  # a random step of no known name
+        ([step("RandomTurn", lambda x: -x), JITTER_A_LITTLE], []),  # what training always does is no augmentation
+        ([PAD, CROP], [PAD, step("CenterCrop", lambda x: x[4:])]),  # a framing that training never shows
     ],
 )
 def test_where_dev_does_not_show_how_the_verdict_is_withheld(train_steps, dev_steps):
@@ -257,3 +265,40 @@ def test_a_transform_that_is_replaced_during_the_fit_is_followed():
     train = Transformed(TRAIN, Compose([JITTER, NORMALIZE]))
     result = diagnose(module := Rescaling(), train, Transformed(DEV, Compose([NORMALIZE]))).result
     assert result.train.value == pytest.approx(error_rate(module, TRAIN, lambda x: module(2 * x)))
+
+
+def test_a_dev_set_that_only_the_callback_has_shows_how_too():
+    train, dev = Transformed(TRAIN, Compose([JITTER])), Transformed(DEV, Compose([]))
+    with pytest.warns(UserWarning, match="no `val_dataloader`"):
+        result = diagnose(module := Classifier(), train, None, dev=dev).result
+    assert result.train.value == pytest.approx(error_rate(module, TRAIN))
+
+
+def test_a_dataset_that_a_copy_would_harm_is_not_copied():
+    class Closing(Transformed):
+        def __del__(self):
+            closed.append(True)
+
+    class Forwarding(Subset):
+        transform = property(
+            lambda self: self.dataset.transform, lambda self, new: setattr(self.dataset, "transform", new)
+        )
+
+    closed, inner = [], Transformed(TRAIN, Compose([JITTER]))
+    for train in (kept := Closing(TRAIN, Compose([JITTER])), Forwarding(inner, range(99))):
+        diagnose(Classifier(), train, Transformed(DEV, Compose([])))
+    assert not closed
+    assert kept.transform.transforms == inner.transform.transforms == [JITTER]
+
+
+def test_a_validation_step_may_log_a_second_loss_in_other_units():
+    class Regressor(Classifier):
+        def loss(self, batch):
+            return F.mse_loss(self(batch[0])[:, 0], batch[1] / 10)
+
+        def validation_step(self, batch, batch_idx):
+            guess = self(batch[0])[:, 0]
+            self.log_dict({"loss": F.mse_loss(guess, batch[1] / 10), "mae": F.l1_loss((guess * 10).round(), batch[1])})
+
+    result = diagnose(module := Regressor(), *VALUES).result
+    assert result.dev.value == pytest.approx(module.eval().loss(VALUES[1][:]).item())

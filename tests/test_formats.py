@@ -20,7 +20,7 @@ pytestmark = pytest.mark.parametrize(
 
 def test_a_result_folder(folder):
     document = json.loads((folder / "decomposition.json").read_text())
-    result = yn.Decomposition.from_dict(document["result"])
+    result = yn.results.Decomposition.from_dict(document["result"])
     assert document["result"].items() <= result.to_dict().items()
     for split, file in document["outcomes"].items():
         assert pd.read_parquet(folder / file).error.mean() == pytest.approx(result.errors[split].value)
@@ -33,13 +33,13 @@ def test_callback_state(folder):
         json.loads((folder / "decomposition.json").read_text()),
         json.loads(callback.state_dict()["json"]),
     )
-    assert callback.history == [yn.Decomposition.from_dict(result) for result in stored["history"]]
+    assert callback.history == [yn.results.Decomposition.from_dict(result) for result in stored["history"]]
     assert (restored["training_loss"], restored["splits"]) == (stored["training_loss"], stored["splits"])
 
 
 def test_a_learning_curve_its_fits_and_its_callback_state(folder):
     stored = json.loads((folder / "learning_curve.json").read_text())["result"]
-    curve = yn.Curve.from_dict(stored)
+    curve = yn.results.Curve.from_dict(stored)
     assert stored.items() <= curve.to_dict().items()
     assert curve.forecast(600).high <= 1
     assert Run.from_dict(Store(folder, "learning_curve").load("size-32.repeat-0")) == curve.runs[0]

@@ -238,7 +238,7 @@ def test_a_metric_whose_states_do_not_add_up_keeps_its_value_and_gets_no_interva
         ({"groups": {"dev": [1, 2]}}, "2 values for 71 examples"),
         ({"groups": [1, 2]}, "dict by split name"),
         ({"optimal_error": 5}, "For 5%, give 0.05"),
-        ({"train_examples": 0.5}, "positive count"),
+        ({"train_examples": 0.5}, "count of 1 or more"),
     ],
 )
 def test_bad_options_are_refused_before_training(options, message):

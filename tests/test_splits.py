@@ -197,7 +197,7 @@ def test_rows_that_merely_repeat_are_counted():
         *(torch.cat([ours, theirs[:4]]) for ours, theirs in zip(TRAIN_DEV.tensors, (X, Y), strict=True))
     )
     callback = diagnose(Classifier(), train_dev=Examples(repeating), train_examples=50)
-    assert "Rows of train-dev that repeat a row of train: 4 of 57." in callback.result.notes
+    assert any("train-dev that repeat a row of train: 4 of 57. Unless" in note for note in callback.result.notes)
     assert callback.result.verdict != "withheld"
 
 

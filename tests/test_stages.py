@@ -81,7 +81,7 @@ def test_validating_takes_its_loaders_as_dev():
 
 
 def test_testing_with_nothing_to_compare_still_tests():
-    with pytest.warns(UserWarning, match="no training data.*`train=`"):
+    with pytest.warns(UserWarning, match="no dev set.*`dev=`"):
         results = trainer(callback := yn.ErrorDecomposition()).test(Classifier(), loader(TEST), verbose=False)
     assert "test_loss" in results[0]
     assert callback.result is None

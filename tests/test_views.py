@@ -87,7 +87,7 @@ def test_the_files_hold_what_later_analyses_need():
     callback = diagnose(module := Classifier(), train_dev=TRAIN_DEV, train_examples=40)
     saved = document(callback)
     assert (saved["format_version"], saved["task"]) == (1, "multiclass")
-    assert [yn.Decomposition.from_dict(result) for result in saved["history"]] == callback.history
+    assert [yn.results.Decomposition.from_dict(result) for result in saved["history"]] == callback.history
     assert saved["splits"]["train"] | {"fingerprint": ""} == {
         "fingerprint": "",
         "examples": 40,
@@ -121,7 +121,9 @@ def test_the_training_loss_history(accumulation):
     data = planted(64, 0, 0.3)
     callback = diagnose(Echo(), data, planted(9, 1, 0), fit={"accumulate_grad_batches": accumulation})
     loss = pytest.approx(F.cross_entropy(*data[:]).item())
-    assert document(callback)["training_loss"] == [{"step": n * 4 // accumulation, "loss": loss} for n in (1, 2)]
+    assert document(callback)["training_loss"] == [
+        {"step": n * 4 // accumulation, "loss": loss, "learning_rate": 0.01} for n in (1, 2)
+    ]
 
 
 def test_a_long_fit_saves_as_it_goes(monkeypatch):

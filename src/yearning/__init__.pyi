@@ -1,4 +1,5 @@
 from . import noise as noise
+from . import results as results
 from . import search as search
 from ._runtime.data.checking import check_splits as check_splits
 from ._runtime.reviewing.corrections import apply_corrections as apply_corrections
@@ -6,9 +7,7 @@ from ._runtime.weighting.explicit import weighted_mean as weighted_mean
 from .analysis.comparison.power import detectable_difference as detectable_difference
 from .analysis.comparison.power import dev_set_size as dev_set_size
 from .analysis.curves.forecast import forecast as forecast
-from .analysis.curves.result import Curve as Curve
 from .analysis.decomposition.function import decompose as decompose
-from .analysis.decomposition.result import Decomposition as Decomposition
 from .analysis.estimate import Estimate as Estimate
 from .analysis.gains.swapping import swapped as swapped
 from .analysis.importance.function import importance_weights as importance_weights

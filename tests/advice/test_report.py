@@ -215,3 +215,15 @@ def test_damage_is_named_and_nothing_is_executed(everything, name, damage, messa
 def test_a_missing_run(folder, message):
     with pytest.raises(ValueError, match=message):
         yn.load(folder)
+
+
+def test_a_run_knows_its_schedule_and_whether_its_callbacks_share_a_dev_set():
+    class Decaying(Classifier):
+        def configure_optimizers(self):
+            return [optimizer := super().configure_optimizers()], [torch.optim.lr_scheduler.StepLR(optimizer, 1)]
+
+    for module, dev in ((Classifier(), None), (Decaying(), {"a": TRAIN_DEV, "b": TEST})):
+        trainer(diagnosis := yn.ErrorDecomposition(dev=dev), yn.ErrorAnalysis()).fit(module, loader(TRAIN), loader(DEV))
+        run = yn.load(diagnosis.run_dir)
+        assert (run.has_decayed, run.is_one_dev) == (dev is not None, dev is None)
+    assert [set(own.sure_errors) for own in run.decomposition.dev_sets.values()] == [{"train", "dev"}] * 2

@@ -234,3 +234,25 @@ def test_wrong_labels_are_named_unless_the_target_is_surely_met():
     sure = {"train": rate(0.3), "train_dev": rate(0.3), "dev": rate(0.01)}
     assert keys(decomposition=whole(0.35, 0.36, 0.098, target=0.1, sure_errors=sure)) == ["fix_train_labels"]
     assert keys(decomposition=whole(0.35, 0.36, 0.05, target=0.1, sure_errors=sure)) == []
+
+
+def test_a_loss_that_falls_as_the_learning_rate_decays_says_nothing_of_more_steps():
+    evidence = fit((0.2, 0.2, 0.2)) | {"training_loss": losses(lambda share: 0.7 - 0.1 * share)}
+    assert keys(**evidence, has_decayed=True) == ["bigger_model"]
+
+
+def test_a_frozen_backbone_is_to_be_trained_before_the_model_is_enlarged():
+    assert keys(decomposition=whole(0.15, 0.16, 0.16), frozen_share=0.99) == ["unfreeze"]
+    assert keys(decomposition=whole(0.15, 0.16, 0.16), frozen_share=0.5) == ["bigger_model"]
+
+
+def test_a_train_error_that_may_be_unavoidable_does_not_hide_a_mismatch():
+    advice = advise(Evidence(whole(0.53, 0.535, 0.69, target=None, optimal=None)))
+    assert [item.key for item in advice.items] == ["bigger_model", "match_dev"]
+    assert "data more like dev" not in advice.skip
+
+
+def test_a_dev_set_without_an_error_is_the_worst():
+    good = whole(0.005, 0.01, 0.01)
+    broken = replace(good, errors={**good.errors, "dev": yn.Estimate(np.nan)}, verdict="withheld")
+    assert advise(Evidence(replace(good, dev_sets={"good": good, "broken": broken}))).verdict == "cant_tell"

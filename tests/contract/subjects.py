@@ -42,7 +42,7 @@ def as_one_token(module):
 SUBJECTS = {
     "OptimizationVerification": Subject(
         make=lambda: yn.OptimizationVerification(
-            model=as_one_token, examples=labels_as_sequences, generate={"num_beams": 2, "max_new_tokens": 1}
+            model=as_one_token, pairs=labels_as_sequences, generate={"num_beams": 2, "max_new_tokens": 1}
         ),
         figures=lambda callback: {"dev": callback.result.error.value},
         truth=lambda module, forward=None: true_errors(module, forward, dev=DEV),

@@ -115,7 +115,7 @@ def test_diagnostics_that_all_fail_midway_cost_no_training():
         "ErrorAnalysis": yn.ErrorAnalysis(render=fragile(str)),
         "LearningCurve": yn.LearningCurve(workers=1, model_factory=fragile(Reseeded)),
         "OptimizationVerification": yn.OptimizationVerification(
-            model=fragile(as_one_token), examples=labels_as_sequences, generate=generate
+            model=fragile(as_one_token), pairs=labels_as_sequences, generate=generate
         ),
     }
     with pytest.warns(UserWarning, match="yearning"):

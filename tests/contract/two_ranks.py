@@ -222,6 +222,7 @@ def all_together(ddp):
 
 def results_reach_the_parent(ddp):
     """All at once, since each spawn takes seconds."""
+    L.seed_everything(0)
     callbacks = yn.LossWeighting(sources=1), yn.NoiseAugmentation(yn.noise.Gaussian(0.1), unseen=yn.noise.Gaussian(3))
     trainer(*callbacks, **ddp).fit(Classifier(), Data())
     assert [source.share for source in callbacks[0].result.sources.values()] == pytest.approx([1 / 3] * 3)

@@ -102,7 +102,7 @@ def test_resuming_runs_only_what_is_missing_and_nothing_is_reused_unasked():
     assert sizes_fitted(resume_dir=first.folder, sizes=[32, 100], repeats=2, target_error=0.1)[1] == [32, 100, 100]
     assert sizes_fitted() == (first, [32, 64, 128])
     assert sizes_fitted(resume_dir="new") == (first, [32, 64, 128])
-    assert yn.Curve.from_dict(json.loads(Path("new/learning_curve.json").read_text())["result"]) == first
+    assert yn.results.Curve.from_dict(json.loads(Path("new/learning_curve.json").read_text())["result"]) == first
 
 
 class Tuned(Classifier):

@@ -44,7 +44,7 @@ PICTURES = {
 def test_each_picture_gets_its_verdict_and_survives_storage(verdict):
     curve = curve_of(runs_of(*PICTURES[verdict]))
     assert curve.verdict == verdict
-    assert yn.Curve.from_dict(json.loads(json.dumps(curve.to_dict(), allow_nan=False))) == curve
+    assert yn.results.Curve.from_dict(json.loads(json.dumps(curve.to_dict(), allow_nan=False))) == curve
     assert max(map(len, str(curve).splitlines())) <= 79
 
 
@@ -172,7 +172,7 @@ def test_no_forecast_rests_on_a_broken_curve(change, verdict, reason):
 
 def test_a_constant_answer_never_meets_the_target():
     runs = [replace(run, constant_answer_error=0.01) for run in runs_of([0.01] * 5, [0.01] * 5)]
-    assert (curve_of(runs).verdict, "always giving one answer" in curve_of(runs).notes[0]) == ("withheld", True)
+    assert (curve_of(runs).verdict, "always giving the commonest" in curve_of(runs).notes[0]) == ("withheld", True)
 
 
 def test_the_picture_holds_the_errors_the_forecast_and_the_target():

@@ -111,7 +111,7 @@ def test_a_fit_on_skewed_data_shows_a_threshold_unasked(rare):
     assert (callback.result.rare_class, found.threshold) == (rare, pytest.approx(expected.threshold, abs=1e-6))
     assert "always no" in str(callback.result)
     assert "yearning/precision_recall" in EventAccumulator(str(callback.run_dir.parent)).Reload().Tags()["images"]
-    assert yn.Decomposition.from_dict(callback.result.to_dict()) == callback.result
+    assert yn.results.Decomposition.from_dict(callback.result.to_dict()) == callback.result
     assert diagnose(module, data(0, 0.5), data(1, 0.5), {"max_epochs": 1}).result.threshold is None
 
 

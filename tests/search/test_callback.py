@@ -122,7 +122,7 @@ def test_a_late_failure_costs_one_verification_and_no_training():
             raise MemoryError("no room")
         return as_one_token(module)
 
-    callback = yn.OptimizationVerification(model=fragile, examples=labels_as_sequences, generate={"max_new_tokens": 1})
+    callback = yn.OptimizationVerification(model=fragile, pairs=labels_as_sequences, generate={"max_new_tokens": 1})
     with pytest.warns(UserWarning, match="skipped an evaluation.*no room"):
         _, observed = Scenario().fit(callback, EarlyStopping(ERROR))
     assert observed == Scenario().fit()[1]

@@ -261,7 +261,7 @@ def test_examples_that_are_weighted_away_count_as_neither_bias_nor_variance():
         assert [result.train.value, result.train_dev.value] == pytest.approx(on_target)
         assert max(result.avoidable_bias.low, result.variance.low) < 0
         assert sorted(source.error.value for source in result.sources.values()) == pytest.approx([0.02, 0.5], abs=0.03)
-    assert yn.Decomposition.from_dict(json.loads(json.dumps(result.to_dict()))) == result
+    assert yn.results.Decomposition.from_dict(json.loads(json.dumps(result.to_dict()))) == result
 
 
 def test_train_error_is_each_sources_by_its_share():

@@ -102,7 +102,7 @@ class Inspection:
             if not count_of(inputs) == len(references) == batch.rows:
                 raise ValueError(
                     f"A batch of {batch.rows} gave {count_of(inputs)} inputs and {len(references)} references. Each "
-                    "must have the examples first; `examples=` can turn them."
+                    "must have the examples first; `pairs=` can turn them."
                 )
             return prepare(rows_of(inputs, range(batch.keep))), list(references)[: batch.keep]
 

@@ -8,6 +8,7 @@ from torchmetrics import Metric
 
 from yearning._runtime.data.split import Split
 from yearning._runtime.reading.predict_reader import Predict
+from yearning.analysis.arguments import sample_size
 from yearning.analysis.arrays import Array, checked_costs
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.measures import Measure, choose_measure
@@ -53,14 +54,13 @@ class Yardstick:
     train_examples: int | Literal["all"] = 2_000
 
     def __post_init__(self) -> None:
-        if self.train_examples != "all" and not (type(self.train_examples) is int and self.train_examples > 0):
-            raise ValueError(f"`train_examples` is {self.train_examples!r}. Give a positive count, or 'all'.")
+        sample_size(self.train_examples, "train_examples")
         if not (self.error is None or isinstance(self.error, Metric | str)):
             raise TypeError(f"`error` is {self.error!r}. Give a torchmetrics object, or the name of one in `metrics`.")
 
     @property
     def sample(self) -> int | None:
-        return None if self.train_examples == "all" else self.train_examples
+        return sample_size(self.train_examples, "train_examples")
 
     def extra_metrics(self) -> list[Metric]:
         return [self.error] if isinstance(self.error, Metric) else []

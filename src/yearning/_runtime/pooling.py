@@ -16,7 +16,13 @@ _FEWEST_CHANNELS = 6  # with fewer, the two copies cost more than is gained
 def is_slow_pooling(func: Callable[..., Any], args: tuple[Any, ...]) -> bool:
     if func is not functional.max_pool2d or not args or type(images := args[0]) is not torch.Tensor:
         return False
-    return images.is_cpu and images.ndim == 4 and images.shape[1] >= _FEWEST_CHANNELS and images.is_contiguous()
+    return (
+        images.is_cpu
+        and images.is_floating_point()
+        and images.ndim == 4
+        and images.shape[1] >= _FEWEST_CHANNELS
+        and images.is_contiguous()
+    )
 
 
 class QuickPooling(TorchFunctionMode):
@@ -25,4 +31,5 @@ class QuickPooling(TorchFunctionMode):
     ) -> Any:
         if not is_slow_pooling(func, args):
             return func(*args, **(kwargs or {}))
-        return func(args[0].contiguous(memory_format=torch.channels_last), *args[1:], **(kwargs or {})).contiguous()
+        pooled = func(args[0].contiguous(memory_format=torch.channels_last), *args[1:], **(kwargs or {}))
+        return pooled.clone(memory_format=torch.contiguous_format)  # `contiguous` would keep the strides of a 1×1

@@ -43,7 +43,7 @@ def examples_in(batch: Any, decoder: Any, given: Examples | None) -> tuple[Any, 
     if not (isinstance(batch, list | tuple) and len(batch) == 2):
         raise ValueError(
             "A batch must be a pair (inputs, references), or a dict with `labels`. For another, give "
-            "`examples=lambda batch: (inputs, references)`."
+            "`pairs=lambda batch: (inputs, references)`."
         )
     return batch[0], batch[1]
 
@@ -58,6 +58,6 @@ def _prompts_and_answers(batch: Mapping[str, Any]) -> tuple[Any, Any]:
     if not is_prompt.any(1).all():
         raise ValueError(
             "The labels cover a whole text, so it has no prompt. Set the prompt's labels to -100, or give "
-            "`examples=lambda batch: (prompts, references)`."
+            "`pairs=lambda batch: (prompts, references)`."
         )
     return {"input_ids": ids, "attention_mask": is_prompt}, labels.masked_fill(is_earlier, -100)

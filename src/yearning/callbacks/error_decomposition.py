@@ -10,13 +10,13 @@ from lightning.pytorch import LightningModule, Trainer
 from torchmetrics import Metric
 
 from yearning._runtime import scalars
+from yearning._runtime.course import Course
 from yearning._runtime.data.audit import Auditor, Finding
 from yearning._runtime.data.catalog import Catalog
 from yearning._runtime.data.split import Split
 from yearning._runtime.options import BY_SOURCE, Options, Yardstick
 from yearning._runtime.runtime import Follower
 from yearning._runtime.tally import Evaluation
-from yearning._runtime.training_loss import TrainingLoss
 from yearning._runtime.weighting.errors import SourceErrors
 from yearning.analysis.decomposition import dev_sets
 from yearning.analysis.decomposition.result import Decomposition
@@ -69,7 +69,7 @@ class ErrorDecomposition(Tracker[Decomposition]):
 
     _stem = "decomposition"
     _kind = Decomposition
-    _loss: TrainingLoss
+    _loss: Course
     _auditor: Auditor
     _weights: SourceErrors | None
     _evaluations: Mapping[str, Evaluation]  # behind the latest result of this stage
@@ -112,8 +112,8 @@ class ErrorDecomposition(Tracker[Decomposition]):
         return self._yardstick.extra_metrics()
 
     def choose_splits(self, catalog: Catalog) -> dict[str, Split]:
-        train, train_dev = catalog.train(self._train, self._yardstick.sample), catalog.train_dev(self._train_dev)
         devs = dev_sets.named_dev_sets(catalog.dev(self._dev))
+        train, train_dev = catalog.train(self._train, self._yardstick.sample), catalog.train_dev(self._train_dev)
         if any(dev.is_same_data_as(train) for dev in devs.values()):
             train = catalog.train(self._train, None)  # so that the gap is exactly 0
         tests = {dev_sets.test_name(place): test for place, test in enumerate(catalog.test(most=len(devs)))}
@@ -143,13 +143,23 @@ class ErrorDecomposition(Tracker[Decomposition]):
         sources = self._weigh(splits, evaluations)
         result = dev_sets.judge_each(splits, self._dev_names, self._goals, measure.name, is_rate=measure.is_rate)
         threshold, rare_class = threshold_if_skewed(evaluations[self._dev_names[0]])
-        roles = {"train": "train", "train_dev": "train_dev", "dev": self._dev_names[0]}
-        sure = {role: sure_error(evaluations[name]) for role, name in roles.items() if name in evaluations}
-        result = replace(result, sources=sources, sure_errors={role: error for role, error in sure.items() if error})
+        sure = {
+            name: sure_error(evaluations[name])
+            for name in ("train", "train_dev", *self._dev_names)
+            if name in evaluations
+        }
+
+        def completed(own: Decomposition, dev: str) -> Decomposition:
+            roles = {"train": "train", "train_dev": "train_dev", "dev": dev}
+            found = {role: error for role, name in roles.items() if (error := sure.get(name))}
+            return replace(own, sources=sources, sure_errors=found)
+
+        each = {name: completed(own, name) for name, own in result.dev_sets.items()}
+        result = replace(completed(result, self._dev_names[0]), dev_sets=each)
         result = self._publish(replace(result, threshold=threshold, rare_class=rare_class))
         self._evaluations = evaluations
         if self._runtime.stage == "fit":
-            self._loss.flush(trainer)
+            self._course.flush(trainer)
         with reporting("log its results"):
             scalars.log(trainer, self._scalars(result))
             if board := self._board():
@@ -160,7 +170,7 @@ class ErrorDecomposition(Tracker[Decomposition]):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
-        self._loss.add(trainer, outputs)
+        self._course.add(trainer, outputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_evaluations": {}, "_auditor": Auditor(), "_weights": None}
@@ -171,17 +181,17 @@ class ErrorDecomposition(Tracker[Decomposition]):
     def _start(self, *, afresh: bool) -> None:
         super()._start(afresh=afresh)
         if afresh:
-            self._loss = TrainingLoss()
+            self._course = Course()
         self._evaluations = {}
         self._auditor = Auditor()
         self._constants = {}
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"training_loss": self._loss.to_list(), "splits": self._auditor.descriptions}
+        return super()._state() | self._course.to_dict() | {"splits": self._auditor.descriptions}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self._loss = TrainingLoss.from_list(state["training_loss"])
+        self._course = Course.from_dict(state)
 
     def _load(self, state: dict[str, Any]) -> None:
         if not self._is_looking_back:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -17,7 +17,7 @@ from yearning._runtime.noising.chain import Change, Target, seeded
 from yearning._runtime.noising.check import Check, Request
 from yearning._runtime.noising.library import Library, recorded_in
 from yearning._runtime.options import Options
-from yearning.analysis.arguments import check_count
+from yearning.analysis.arguments import check_count, sample_size
 from yearning.analysis.metrics import Metrics, named_metrics
 from yearning.analysis.synthesis.result import Synthesis
 from yearning.analysis.tasks import TaskName
@@ -47,7 +47,7 @@ class NoiseAugmentation(Observer, Intervention):
         control: a copy of the module that was trained without either noise, or its checkpoint. It lets the check tell
             whether unseen noise is only harder.
         held_out: clean examples for the check. Default: a `train_dev_dataloader()`, or else the validation data.
-        check_examples: the most of them to use.
+        check_examples: the most of them to use, or "all".
         seed: of the noise. Default: the one that torch was seeded with.
         sample_rate: marks the inputs as audio, to play in TensorBoard. Default: that of the recorded noise.
         predict, metrics, groups, task, ignore_index: as in `ErrorDecomposition`.
@@ -68,7 +68,7 @@ class NoiseAugmentation(Observer, Intervention):
         unseen: Any = None,
         control: Any = None,
         held_out: Any = None,
-        check_examples: int = 1_000,
+        check_examples: int | Literal["all"] = 1_000,
         seed: int | None = None,
         sample_rate: int | None = None,
         predict: Callable[[Any, Any], Any] | None = None,
@@ -84,7 +84,7 @@ class NoiseAugmentation(Observer, Intervention):
         )
         if not (isinstance(p, int | float) and 0 <= p <= 1):
             raise ValueError(f"`p` is {p!r}. Give a chance from 0 to 1.")
-        check_count(check_examples, "check_examples", least=2)
+        sample = sample_size(check_examples, "check_examples", least=2)
         check_count(0 if seed is None else seed, "seed", least=0)
         self.p, self.seed, self.target = float(p), seed, Target(field, lengths)
         self._library = Library(noise, unseen, seed or 0)
@@ -96,7 +96,9 @@ class NoiseAugmentation(Observer, Intervention):
         self._checking = None
         if p and unseen is not False and (recorded or self._library.unseen):
             is_required = any(given is not None for given in (unseen, control, held_out))
-            self._checking = Request(held_out, control, check_examples, is_required)
+            self._checking = Request(held_out, control, sample, is_required)
+        elif held_out is not None and p and unseen is not False:
+            raise ValueError("`held_out` is for the check, but there is no other noise to check with. Give `unseen=`.")
         self._check: Check | None = None
         self._result: Synthesis | None = None
         self._start_counting()

@@ -13,7 +13,7 @@ from yearning._runtime.inspection import Inspection
 from yearning._runtime.isolation import on_its_device
 from yearning._runtime.kinds import tokenizer_of
 from yearning._runtime.options import Options
-from yearning.analysis.arguments import check_count
+from yearning.analysis.arguments import check_count, sample_size
 from yearning.analysis.verification.result import Verification
 from yearning.callbacks._tracker import Tracker
 from yearning.report import verification as views
@@ -31,7 +31,7 @@ class OptimizationVerification(Tracker[Verification]):
         tokenizer: Default: a `tokenizer` attribute of the module or the DataModule.
         generate, is_correct, quality, batch_size: as in `verify_search`.
         widths, exact: as in `verify_search`. In a fit they are used once, at its end.
-        examples: `batch -> (inputs, references)`. Default: a pair as it is, or a dict with `labels`.
+        pairs: `batch -> (inputs, references)`. Default: a pair as it is, or a dict with `labels`.
         dev: a dataset or a loader. Default: the Trainer's validation data.
         dev_examples: the size of the sample, or "all".
         every_n_epochs: how often to verify during a fit.
@@ -54,7 +54,7 @@ class OptimizationVerification(Tracker[Verification]):
         quality: Callable[[Any, Any], float] | None = None,
         exact: bool | int = False,
         batch_size: int | None = None,
-        examples: Callable[[Any], Any] | None = None,
+        pairs: Callable[[Any], Any] | None = None,
         dev: Any = None,
         dev_examples: int | Literal["all"] = 200,
         every_n_epochs: int = 1,
@@ -63,9 +63,8 @@ class OptimizationVerification(Tracker[Verification]):
     ) -> None:
         super().__init__(Options(), name=name, verbose=verbose)
         check_count(every_n_epochs, "every_n_epochs")
-        check_count(1 if dev_examples == "all" else dev_examples, "dev_examples")
         self._request = Request(tokenizer, generate, is_correct, widths, quality, exact, batch_size, verbose=verbose)
-        self._sources = model, examples, dev, None if dev_examples == "all" else dev_examples
+        self._sources = model, pairs, dev, sample_size(dev_examples, "dev_examples")
         self._every_n_epochs = every_n_epochs
 
     # As an inspector of the runtime.

@@ -45,6 +45,8 @@ def compare(
         isinstance(side, list | tuple) and bool(side) and isinstance(side[0], str | os.PathLike) for side in sides
     ]
     if not any(are_runs):
+        if split != "dev" or same_examples:
+            raise TypeError("`split` and `same_examples` go with runs. Arrays of errors are compared as they are.")
         return compare_errors(errors_a, errors_b, groups)
     if not all(are_runs) or groups is not None:
         raise TypeError("Give either two arrays of errors, perhaps with `groups`; or two runs, which have their own.")

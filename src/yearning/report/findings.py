@@ -11,7 +11,7 @@ from yearning.analysis.text import printable, wrap
 def brief(evidence: Evidence, advice: Advice) -> str:
     """The table of errors, the advice, and whichever verdicts and notes the advice has not quoted."""
     whole, review, text = evidence.decomposition, evidence.error_analysis, advice.brief()
-    lines = [curves.headline(evidence.learning_curve)] if evidence.learning_curve else []
+    lines = [f"Learning curve: {curves.headline(evidence.learning_curve)}"] if evidence.learning_curve else []
     results = (
         review,
         evidence.weighting,

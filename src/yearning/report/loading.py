@@ -123,15 +123,24 @@ def run_of(
     with _naming(folder, main.get("decomposition", "")):
         history = tuple(map(Decomposition.from_dict, fit.get("history", ())))
         losses = tuple((int(point["step"]), float(point["loss"])) for point in fit.get("training_loss", ()))
-    pages = documents[main["error_analysis"]].get("pages", {}) if "error_analysis" in main else {}
+        rates = [float(point.get("learning_rate", 0)) for point in fit.get("training_loss", ())] or [0]
+        frozen_share = float(fit.get("frozen_share", 0))
+    review = documents[main["error_analysis"]] if "error_analysis" in main else {}
+    with _naming(folder, main.get("error_analysis", "")):
+        reviewed, decomposed = (
+            {split["fingerprint"] for split in item.get("splits", {}).values()} for item in (review, fit)
+        )
     return Run(
         **{kind: results[stem] for kind, stem in main.items()},
         history=history,
         training_loss=losses,
+        has_decayed=rates[-1] < max(rates) / 2,
+        frozen_share=frozen_share,
+        is_one_dev=not (reviewed and decomposed) or bool(reviewed & decomposed),
         is_finished=is_finished,
         results=results,
         latest=tuple(latest),
-        pages=tuple(Path(name).name for name in pages.values()),
+        pages=tuple(Path(name).name for name in review.get("pages", {}).values()),
         folder=folder,
     )
 

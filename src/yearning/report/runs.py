@@ -38,12 +38,12 @@ def find_folder(location: Location) -> Path:
     return found[0]
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Path, fix: str = "") -> dict[str, Any]:
     try:
         document: dict[str, Any] = json.loads(path.read_bytes())
         version = int(document["format_version"])
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise RunError(f"{printable(path)} can't be read: {error!r}.") from error
+        raise RunError(f"{printable(path)} can't be read: {error!r}.{fix}") from error
     files.check_version(version, printable(path))
     return document
 
@@ -59,6 +59,7 @@ def read_columns(folder: Path, name: str, wanted: tuple[str, ...]) -> dict[str, 
         table = file.read([column for column in wanted if column in file.schema_arrow.names])
     except (OSError, pyarrow.ArrowException) as error:
         raise RunError(f"{printable(path)} can't be read: {error}") from error
+    files.check_version(int((file.schema_arrow.metadata or {}).get(b"format_version", 1)), printable(path))
     flat = (name for name in table.column_names if not pyarrow.types.is_nested(table[name].type))
     return {name: table[name].to_numpy() for name in flat}
 

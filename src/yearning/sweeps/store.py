@@ -1,6 +1,5 @@
 """A sweep's finished jobs on disk, a file each, beside the settings that they were run with."""
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from yearning._runtime.refit import signature
 from yearning._runtime.refit.rehearsal import Rehearsal
 from yearning.report import files
+from yearning.report.runs import read_document
 
 _SETTINGS = "settings.json"
 
@@ -64,12 +64,5 @@ class Store:
         files.write_text(self._fits / f"{name}.failure.txt", details)
 
     def _read(self, path: Path) -> dict[str, Any]:
-        try:
-            document: dict[str, Any] = json.loads(path.read_bytes())
-            version = int(document["format_version"])
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            lost = "the whole sweep" if path.name == _SETTINGS else "that fit"
-            fix = f"Mend it, or delete {'its folder' if path.name == _SETTINGS else 'it'} to run {lost} again."
-            raise ValueError(f"{path} can't be read: {error!r}. {fix}") from error
-        files.check_version(version, str(path))
-        return document
+        lost, where = ("the whole sweep", "its folder") if path.name == _SETTINGS else ("that fit", "it")
+        return read_document(path, f" Mend it, or delete {where} to run {lost} again.")

@@ -11,6 +11,8 @@ from yearning._runtime.data.twins import count_shared_with_twin
 from yearning.analysis.arrays import Array
 from yearning.analysis.repeats import find_repeats
 
+_MANY_REPEATS = 0.05
+
 
 class Finding(NamedTuple):
     objection: str | None = None  # why no verdict may rest on the split
@@ -85,7 +87,9 @@ def describe(split: Split) -> dict[str, Any]:
 
 
 def _note_on_transforms(train: Split) -> tuple[str, ...]:
-    return (f"The training examples are measured without {', '.join(train.left_out)}.",) if train.left_out else ()
+    framing = ", and framed as dev is" * any("Crop" in name for name in train.left_out)
+    note = f"The training examples are measured without {', '.join(train.left_out)}{framing}."
+    return (note,) if train.left_out else ()
 
 
 def _title(name: str) -> str:
@@ -116,4 +120,6 @@ def _overlap(name: str, split: Split, train: Split, shared: int, train_hashes: A
             "says nothing about new data. Give it examples of its own."
         )
     note = f"Rows of {title} that repeat a row of train: {count} of {total:,}."
+    if repeats.count > _MANY_REPEATS * total:
+        note += f" Unless new data will repeat them too, {title}'s error is too low: drop the copies before splitting."
     return Finding(notes=(note,) if repeats.count else ())

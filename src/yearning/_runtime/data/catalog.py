@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
+from yearning._runtime.data.fetcher import dataset_of
 from yearning._runtime.data.indexed import IndexedSplit, Strata
 from yearning._runtime.data.loaders import Loaders, by_name
 from yearning._runtime.data.origins import Indices
@@ -25,6 +26,7 @@ class Catalog:
         self._most_batches = most_batches  # of `fast_dev_run`; 0 for no limit
         self._splits: dict[Hashable, Split] = {}
         self._checked: set[Hashable] = set()
+        self._given_dev: Any = None
 
     def recheck(self) -> None:
         """Have each split checked for changes when it is next asked for."""
@@ -53,7 +55,7 @@ class Catalog:
         source = self.loaders.train_dev() if given is None else given
         return None if source is None else self._split("train_dev", source, "train", is_given=True)
 
-    def held_out(self, given: Any, sample: int) -> Split:
+    def held_out(self, given: Any, sample: int | None) -> Split:
         """Examples that are not trained on: those given, or else train-dev's, or else dev's."""
         source, name = (self.loaders.train_dev(), "train_dev") if given is None else (given, "held_out")
         if source is not None:
@@ -90,7 +92,13 @@ class Catalog:
         sources = self.loaders.of(self.loaders.dev_loop) if given is None else by_name(given, "dev")
         if not sources:
             raise ValueError("There is no dev set. Give the Trainer validation data, or the callback `dev=`.")
+        if given is not None and self._given_dev is None:
+            self._given_dev = next(iter(sources.values()))
         return sources
+
+    def _model_dev(self) -> Any:
+        """The dataset whose transform shows how training examples look without augmentation."""
+        return dataset_of(next(iter(self.loaders.of(self.loaders.dev_loop).values()), self._given_dev))
 
     def _split(
         self,
@@ -102,7 +110,7 @@ class Catalog:
         is_given: bool,
         strata: Strata | None = None,
     ) -> Split:
-        key = (name, loop, id(source) if is_given else None, sample, strata is not None)
+        key = (name, loop, id(source) if is_given else None, sample, strata is not None, self._model_dev() is None)
         split = self._splits.get(key)
         is_current = split is not None and split.source is source
         if split is not None and is_current and key not in self._checked:
@@ -141,10 +149,8 @@ class Catalog:
         # A limit on training says what is trained on. One on dev is ignored: a sorted prefix would mislead.
         limit = self.loaders.train_batch_limit if loop == "train" and not is_given else None
         drawn = population(source, self.ranks, limit) if isinstance(source, DataLoader) else range(len(source))
-        dev = next(iter(self.loaders.of(self.loaders.dev_loop).values()), None) if role == "train" else None
-        return IndexedSplit(
-            name, role, source, self.ranks, population=drawn, strata=strata, dev=getattr(dev, "dataset", None), **common
-        )
+        dev = self._model_dev() if role == "train" else None
+        return IndexedSplit(name, role, source, self.ranks, population=drawn, strata=strata, dev=dev, **common)
 
     def _recipe(self, source: Any, loop: Loop) -> Recipe:
         """A loader's own way of batching; for a bare dataset, that of the Trainer's loader for such data."""

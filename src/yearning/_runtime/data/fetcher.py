@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from yearning._runtime.data.batches import copied, digest, leaves, row_digests, shape
+from yearning._runtime.data.batches import copied, digest, row_digests
 from yearning._runtime.data.collation import Surveyed, Surveyor
 from yearning._runtime.data.origins import backing_tensors
 from yearning._runtime.data.recipe import Recipe
@@ -16,7 +16,7 @@ from yearning._runtime.isolation import undisturbed
 from yearning.analysis.arrays import Array
 
 _RANDOMNESS_CHECKS = 128  # finds a transform that fires on 3% of examples 999 times in 1,000
-_COLLATE_CHECKS = _SHAPE_CHECKS = 8
+_COLLATE_CHECKS = 8
 _CHUNK_BYTES = 2**22
 
 
@@ -44,10 +44,9 @@ class Fetcher:
     def surveyed(self, groups: Sequence[Array], *, in_workers: bool = False) -> Iterable[Surveyed]:
         return self._load(groups, Surveyor(self._recipe.collate), in_workers=in_workers)
 
-    def examples(self) -> list[Any]:
-        """Each of them, as the dataset gives it."""
-        singles = list(np.arange(len(self._indices))[:, None])
-        return [copied(batch[0]) for batch in self._load(singles, list, in_workers=False)]
+    def examples(self, positions: Array) -> list[Any]:
+        """As the dataset gives them."""
+        return [copied(batch[0]) for batch in self._load(list(positions[:, None]), list, in_workers=False)]
 
     def hashes(self, positions: Array) -> Array:
         step = max(_CHUNK_BYTES // self.row_bytes, 1) if self.row_bytes else self._recipe.batch_size
@@ -57,11 +56,6 @@ class Fetcher:
         else:
             parts = [np.array(surveyed.hashes, np.uint64) for surveyed in self.surveyed(groups)]
         return np.concatenate([np.empty(0, np.uint64), *parts])
-
-    def shapes(self) -> list[list[tuple[int, ...]]]:
-        """Of the parts of a few examples."""
-        examples = self._load(list(self.spread(_SHAPE_CHECKS)[:, None]), list, in_workers=False)
-        return [[shape(leaf) for leaf in leaves(example)] for example in examples]
 
     def find_where_it_can_be_read(self) -> None:
         """A few examples are quicker to read here than in workers, but some datasets open only there."""
@@ -113,4 +107,4 @@ def examples_by_index(source: Any, ids: Array) -> list[Any]:
     fetcher = Fetcher(dataset_of(source), ids, Recipe.of(source))
     with fetcher.undisturbed():
         fetcher.find_where_it_can_be_read()
-        return fetcher.examples()
+        return fetcher.examples(np.arange(len(ids)))

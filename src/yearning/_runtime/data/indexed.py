@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import default_collate
 
-from yearning._runtime.data.augmentation import without_augmentation
-from yearning._runtime.data.batches import Batch, are_alike, concatenated, copied, leaves, rotated, shape, size_in_bytes
-from yearning._runtime.data.fetcher import Fetcher
+from yearning._runtime.data import augmentation
+from yearning._runtime.data.batches import Batch, are_alike, concatenated, copied, rotated, size_in_bytes
+from yearning._runtime.data.fetcher import Fetcher, dataset_of
 from yearning._runtime.data.origins import Indices, as_array, origins
 from yearning._runtime.data.recipe import Recipe, is_in_dataset_order
 from yearning._runtime.data.split import Role, Split
@@ -44,11 +44,13 @@ class IndexedSplit(Split):
         """`dev`: a dataset whose transform shows how to read this one without its augmentation."""
         super().__init__(name, role, source, ranks)
         self._refuse_empty(len(population))
-        self.dataset = source.dataset if isinstance(source, DataLoader) else source
+        self.dataset = dataset_of(source)
         self._recipe, self._population, self.population = recipe, population, len(population)
         self._indices = _sample(population, sample, strata and strata(self.dataset), shuffle=recipe.shuffle)
         self._dev = dev
-        self._fetcher, self.left_out = self._new_fetcher()
+        self._fetcher = Fetcher(self.dataset, self._indices, recipe)
+        if dev is not None:
+            self._leave_out_augmentation()
         self.origins = origins(self.dataset, population)
         self._length = len(self.dataset)
         self._checks = 0
@@ -115,7 +117,8 @@ class IndexedSplit(Split):
             return True
         self._checks += 1
         if self.left_out:  # the copy knows nothing of a transform that was replaced since
-            self._fetcher, self.left_out = self._new_fetcher()
+            copy, _ = augmentation.without_augmentation(self.dataset, self._dev)
+            self._fetcher = Fetcher(copy, self._indices, self._recipe)
         with self._fetcher.undisturbed():
             if self.is_random:  # augmentation that was switched off is a change too
                 return not self._fetcher.examples_are_random()
@@ -147,19 +150,16 @@ class IndexedSplit(Split):
             )
         return np.asarray(per_example(values, f"{option} for {self.name}", self._length)[self._indices])
 
-    def _new_fetcher(self) -> tuple[Fetcher, tuple[str, ...]]:
-        plain = Fetcher(self.dataset, self._indices, self._recipe)
+    def _leave_out_augmentation(self) -> None:
         with suppress(Exception):  # then the examples are read as they are, and the gaps that it distorts are withheld
-            copy, left_out = without_augmentation(self.dataset, self._dev)
-            if left_out and self._dev is not None:
-                clean = Fetcher(copy, self._indices, self._recipe)
-                with clean.undisturbed(), plain.undisturbed():
-                    like_dev = [shape(leaf) for leaf in leaves(self._dev[0])]
-                    if all(
-                        ours in (theirs, like_dev) for ours, theirs in zip(clean.shapes(), plain.shapes(), strict=True)
-                    ):
-                        return clean, tuple(dict.fromkeys(left_out))
-        return plain, ()
+            copy, left_out = augmentation.without_augmentation(self.dataset, self._dev)
+            if not left_out:
+                return
+            clean, positions = Fetcher(copy, self._indices, self._recipe), self._fetcher.spread(augmentation.EXAMPLES)
+            with self._fetcher.undisturbed():
+                draws = [self._fetcher.examples(np.full(augmentation.DRAWS, position)) for position in positions]
+                if augmentation.lie_among(clean.examples(positions), draws):
+                    self._fetcher, self.left_out = clean, tuple(dict.fromkeys(left_out))
 
     def _first_look(self) -> tuple[bool, bool, tuple[int, ...]]:
         """Whether the examples are random, whether their collation is, and a sign of the content."""

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from yearning._runtime.data import batches
 from yearning._runtime.data.batches import Batch
+from yearning._runtime.data.fetcher import dataset_of
 from yearning._runtime.data.recipe import Recipe
 from yearning._runtime.data.reservoir import Reservoir
 from yearning._runtime.data.split import CACHE_BYTES, Role, Split
@@ -51,7 +52,7 @@ class StreamedSplit(Split):
     ) -> None:
         super().__init__(name, role, source, ranks)
         self.is_given = is_given
-        self.dataset = source.dataset if isinstance(source, DataLoader) else source
+        self.dataset = dataset_of(source)
         self._recipe, self._batch_limit = recipe, batch_limit
         self._cache: dict[int, Batch] | None = None
         self._probes: list[Batch] = []

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import Subset
 
 from yearning._runtime.data.batches import digest, leaves
+from yearning._runtime.data.fetcher import dataset_of
 from yearning._runtime.data.origins import Indices, as_array, through
 from yearning._runtime.isolation import undisturbed
 
@@ -18,7 +19,7 @@ def count_shared_with_twin(held: Any, clean_train: Any, trained: Any, drawn: Ind
     It is taken for one if `held` and `clean_train` are parts of one dataset, and the dataset under `trained`
     is as long and has the same labels in the same places.
     """
-    held, clean_train = (item.dataset if isinstance(item, DataLoader) else item for item in (held, clean_train))
+    held, clean_train = dataset_of(held), dataset_of(clean_train)
     if not (isinstance(held, Subset) and isinstance(clean_train, Subset)):
         return 0
     (clean, held_indices), (augmented, trained_indices) = _root(held, range(len(held))), _root(trained, drawn)

@@ -37,7 +37,7 @@ _DRAWS, _MOST_ROUNDS = 2_000, 8  # for each condition
 class Request(NamedTuple):
     held_out: Any
     control: Any
-    examples: int
+    examples: int | None
     is_required: bool  # otherwise training goes on without the check if that can't be run
 
 

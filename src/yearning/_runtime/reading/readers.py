@@ -5,12 +5,18 @@ from contextlib import contextmanager
 
 from yearning._runtime.data.split import Role
 from yearning._runtime.reading import steps
+from yearning._runtime.reading.memory import Forgetful
 from yearning._runtime.reading.predict_reader import Predict, PredictReader
 from yearning._runtime.reading.probe import Probe
 from yearning._runtime.reading.reader import Reader, needs_predict
 from yearning._runtime.reading.recognition import MaskedError, UnreadableError
 from yearning._runtime.reading.step_reader import StepReader
 from yearning.analysis.tasks import TaskName
+
+_FORGETS = (
+    "The module carries a state from batch to batch, but each batch is measured from a blank one, so the errors may be "
+    "too high. To accept that, or to warm the state up, give `predict=`."
+)
 
 
 def choose_readers(
@@ -24,10 +30,10 @@ def choose_readers(
     dev = by_role.pop("dev", probes[0])
     if predict is not None:
         return dict.fromkeys(("dev", *by_role), PredictReader(dev, predict, task, ignore_index)), None
-    objection = None
     with _asking_for_predict(dev):
         for_dev = steps.step_for_dev(dev, ignore_index)
         readers: dict[Role, Reader] = {"dev": StepReader(dev, for_dev, task, ignore_index)}
+    objection = _FORGETS if isinstance(for_dev.step, Forgetful) else None
     for role, probe in by_role.items():
         with _asking_for_predict(probe):
             own = steps.own_step(probe, for_dev, ignore_index)

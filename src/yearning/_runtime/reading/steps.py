@@ -9,7 +9,7 @@ from torch import Tensor
 from yearning._runtime.data.batches import leaves
 from yearning._runtime.reading.memory import Step
 from yearning._runtime.reading.probe import Probe
-from yearning._runtime.reading.recognition import Recognised, UnreadableError, are_close, find_loss
+from yearning._runtime.reading.recognition import MaskedError, Recognised, UnreadableError, are_close, find_loss
 from yearning._runtime.reading.trace import Call, Trace
 
 _OWN_STEPS = {"train": "training_step", "test": "test_step"}
@@ -26,20 +26,29 @@ class Choice(NamedTuple):
 def step_for_dev(probe: Probe, ignore_index: int | None) -> Choice:
     """`validation_step`, unless it has no loss: then `training_step`, if that runs the model the same way."""
     traces: dict[str, Trace] = {}
+    doubt: UnreadableError | None = None
     for name in ("validation_step", "training_step"):
         if (step := probe.step(name)) is None:
             continue
         trace = traces[name] = probe.trace(step)
-        if loss := find_loss(trace, ignore_index):
+        try:
+            loss = find_loss(trace, ignore_index)
+        except UnreadableError as error:  # a second loss in validation is often only a figure to log
+            if isinstance(error, MaskedError) or name == "training_step":
+                raise
+            loss, doubt = None, error
+        if loss:
             validation = traces.get("validation_step", trace)
             if validation is trace or _ends_alike(validation, loss.call):
                 return Choice(name, step, trace, loss)
             if validation.failure is None:
-                raise UnreadableError("validation_step has no loss that we know, and runs the model its own way")
+                raise doubt or UnreadableError(
+                    "validation_step has no loss that we know, and runs the model its own way"
+                )
     for name, trace in traces.items():
         if trace.failure is not None:
             raise UnreadableError(f"a trial of {name} failed with {trace.failure!r}") from trace.failure
-    raise UnreadableError("its step calls no loss that we know on a batch")
+    raise doubt or UnreadableError("its step calls no loss that we know on a batch")
 
 
 def own_step(probe: Probe, for_dev: Choice, ignore_index: int | None) -> Choice | None:

@@ -9,6 +9,7 @@ from torchmetrics import Metric
 
 from yearning._runtime.data.audit import Auditor, augmented
 from yearning._runtime.data.catalog import Catalog
+from yearning._runtime.data.fetcher import dataset_of
 from yearning._runtime.data.origins import as_array
 from yearning._runtime.data.recipe import Recipe, is_indexed
 from yearning._runtime.data.split import Split
@@ -143,10 +144,10 @@ class Gauge:
     def _clean_loader(self, catalog: Catalog) -> DataLoader[Any]:
         """The examples that are trained on, read from the clean copy."""
         given, part = self._clean_train, self._part
-        dataset = given.dataset if isinstance(given, DataLoader) else given
+        dataset = dataset_of(given)
         if part is None and (trained_on := catalog.trained_on()):
             trained, part = trained_on[0][0], as_array(trained_on[0][1])
-            if not (is_indexed(dataset) and len(dataset) == len(trained) and have_a_field_in_common(dataset, trained)):  # type: ignore[arg-type]
+            if not (is_indexed(dataset) and len(dataset) == len(trained) and have_a_field_in_common(dataset, trained)):
                 raise ValueError(
                     f"`clean_train` must hold the same {len(trained):,} examples as the training set, in the same "
                     "order, without the random transform. Split both copies with the same `hold_out` call."

@@ -14,6 +14,7 @@ from yearning._runtime.intervention import Intervention
 from yearning._runtime.isolation import ignore, on_its_device, seed_generators
 from yearning._runtime.lightning_private import end_fit_quietly, quicken_hooks
 from yearning._runtime.options import Options, Yardstick
+from yearning._runtime.reading.memory import note_blanks
 from yearning._runtime.refit.blueprint import Blueprint
 from yearning._runtime.refit.containment import contained, own_process_group, pass_for_another_rank
 from yearning._runtime.refit.feed import Feed, refuse_ignored_sampler
@@ -133,6 +134,9 @@ class _Measurer(Callback, Generic[Value]):
         self, refit: Refit, part: Array, measure: Callable[[Gauge], Value], auditor: Auditor | None = None
     ) -> None:
         self._refit, self.part, self._measure, self._auditor = refit, part, measure, auditor
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        note_blanks(pl_module)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         refit = self._refit

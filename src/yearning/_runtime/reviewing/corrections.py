@@ -43,7 +43,7 @@ def apply_corrections(
     dataset: Any,
     sheet: Any,
     *,
-    field: int | str | None = None,
+    label_field: int | str | None = None,
     class_names: Sequence[str] | None = None,
     same_examples: bool = False,
 ) -> Corrected:
@@ -52,7 +52,7 @@ def apply_corrections(
     Args:
         dataset: the one that the sheet was written for. Each example has one label: a class or a number.
         sheet: a CSV file from `ErrorAnalysis` or its gallery.
-        field: where the label is in an example. Default: the second item, or the key `label`, `target` or `y`.
+        label_field: where the label is in an example. Default: the second item, or the key `label`, `target` or `y`.
         class_names: if the sheet names its classes. Default: the dataset's `classes`.
         same_examples: vouches that the sheet's examples are these, where the inputs have changed or are random.
     """
@@ -66,7 +66,7 @@ def apply_corrections(
         )
     _check_ids(read, len(dataset))
     examples = examples_by_index(dataset, np.array([row.id for row in read.rows]))
-    field = _label_field(examples[0], field)
+    field = _found_field(examples[0], label_field)
     labels = {
         row.id: _single(field_of(example, field), field) for row, example in zip(read.rows, examples, strict=True)
     }
@@ -112,11 +112,11 @@ def _check_ids(sheet: Sheet, length: int) -> None:
         raise SheetError(f"{sheet.name}, row {row.number}: `id` is {row.id!r}, which is no index of this dataset.")
 
 
-def _label_field(example: Any, field: int | str | None) -> int | str:
+def _found_field(example: Any, field: int | str | None) -> int | str:
     if field is None and isinstance(example, Mapping):
         field = next((key for key in place.USUAL_LABELS if key in example), "label")
     field = 1 if field is None else field
-    place.read(example, [field], "field")
+    place.read(example, [field], "label_field")
     return field
 
 

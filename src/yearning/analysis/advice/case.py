@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+
 from yearning.analysis.advice.evidence import Evidence
 from yearning.analysis.decomposition.gaps import GAPS
 from yearning.analysis.decomposition.result import Decomposition
@@ -11,6 +13,7 @@ from yearning.analysis.estimate import Estimate
 from yearning.analysis.text import figure, phrase
 
 SUBSTANTIAL = 0.25  # of the error that could be avoided
+NOTICEABLE = 0.1  # of the dev error, where it is not known how much could be avoided
 EXPLAINS = 0.4  # of a gap, for a particular cause to take its place
 
 BIAS, TO_DEV = ("avoidable_bias", "bias"), ("data_mismatch", "variance_or_mismatch")
@@ -19,7 +22,8 @@ BIAS, TO_DEV = ("avoidable_bias", "bias"), ("data_mismatch", "variance_or_mismat
 class Tier(IntEnum):
     FIRST = 0
     CAUSE = 1
-    ALSO = 2
+    FREE = 2
+    ALSO = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Proposal:
 def _worst_dev_set(whole: Decomposition | None) -> tuple[str | None, Decomposition | None]:
     if whole is None or not whole.dev_sets:
         return None, whole
-    name = max(whole.dev_sets, key=lambda name: whole.dev_sets[name].dev.value)
+    name = max(whole.dev_sets, key=lambda name: np.nan_to_num(whole.dev_sets[name].dev.value, nan=math.inf))
     return name, whole if name == next(iter(whole.dev_sets)) else whole.dev_sets[name]
 
 
@@ -49,7 +53,7 @@ class Case:
         self.evidence, self.curve = evidence, evidence.learning_curve
         self.dev_set, self.whole = _worst_dev_set(evidence.decomposition)
         whole, curve, review = self.whole, self.curve, evidence.error_analysis
-        is_of_this_dev = review and review.split == "dev" and whole is evidence.decomposition
+        is_of_this_dev = review and review.split == "dev" and whole is evidence.decomposition and evidence.is_one_dev
         self.review = review if review and is_of_this_dev and review.verdict != "withheld" else None
         results = (whole or curve, review, evidence.verification, evidence.scorecard)
         self.has_diverged = any(result is not None and result.verdict == "diverged" for result in results)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from yearning.analysis.advice.case import BIAS, EXPLAINS, SUBSTANTIAL, Case
+from yearning.analysis.advice.case import BIAS, EXPLAINS, NOTICEABLE, SUBSTANTIAL, Case
 from yearning.analysis.curves import summary as curves
 from yearning.analysis.decomposition import summary as decompositions
 from yearning.analysis.decomposition.gaps import GAPS
@@ -43,7 +43,8 @@ def caveats(case: Case) -> Iterator[str]:
 def dead_ends(case: Case, advised: set[str]) -> Iterator[tuple[str, str]]:
     whole, found = case.trusted, case.evidence.verification
     if whole and whole.causes:
-        small = {name for name, gap in whole.gaps.items() if gap.bounds[1] < SUBSTANTIAL * case.room.value}
+        little = (NOTICEABLE if "bias" in whole.gaps else SUBSTANTIAL) * case.room.value
+        small = {name for name, gap in whole.gaps.items() if gap.bounds[1] < little}
         if case.target is not None and whole.train.value > case.target:  # its turn will come
             small -= set(BIAS)
         for names, key, action in (

@@ -19,6 +19,9 @@ class Evidence:
     Attributes:
         history: the decomposition at each measurement of the fit.
         training_loss: (step, mean loss since the point before).
+        has_decayed: whether the learning rate ended below half of its highest.
+        frozen_share: of the parameters, those that were not being trained at the end.
+        is_one_dev: False if the error analysis is of other examples than the decomposition's dev.
         is_finished: False if the fit was killed or failed, or is still going.
     """
 
@@ -32,4 +35,7 @@ class Evidence:
     scorecard: Card | None = None
     history: tuple[Decomposition, ...] = ()
     training_loss: tuple[tuple[int, float], ...] = ()
+    has_decayed: bool = False
+    frozen_share: float = 0.0
+    is_one_dev: bool = True
     is_finished: bool = True

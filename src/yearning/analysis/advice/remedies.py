@@ -25,6 +25,15 @@ REMEDIES = {
         "A bigger model adds variance, and is slower. A learning rate that has decayed to nothing flattens the loss "
         "too, so if yours does, try a longer schedule first.",
     ),
+    "unfreeze": Remedy(
+        "Train more of the model",
+        "model.requires_grad_(True)  # give the optimizer those too, at a tenth of the learning rate",
+        "It adds variance, and each step is slower.",
+    ),
+    "less_noise": Remedy(
+        "If dev is cleaner than the synthesized data, leave some examples without noise",
+        "yn.NoiseAugmentation(noise, p=0.5)",
+    ),
     "more_data": Remedy(
         "Get more training data, or augment what you have",
         "train = ConcatDataset([train, more])\nL.Trainer(callbacks=[yn.NoiseAugmentation(noise)])  # see yn.noise",

@@ -3,8 +3,8 @@
 1. Each diagnostic proposes remedies, with the most that each could take off the error.
 2. A particular cause (wrong labels, a conflicting source, reused noise, a slice) takes the place of the gaps that it
    explains, since their general remedies would treat its symptoms.
-3. What makes the measurements themselves doubtful comes first. The causes follow by their share of the error, and
-   then what is merely worth a try.
+3. What makes the measurements themselves doubtful comes first. The causes follow by their share of the error, then
+   what needs no training, and then what is merely worth a try.
 """
 
 import math
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from yearning.analysis.advice import context
-from yearning.analysis.advice.case import BIAS, SUBSTANTIAL, TO_DEV, Case, Proposal, Tier
+from yearning.analysis.advice.case import BIAS, NOTICEABLE, SUBSTANTIAL, TO_DEV, Case, Proposal, Tier
 from yearning.analysis.advice.evidence import Evidence
 from yearning.analysis.advice.remedies import CHECKS, MEASUREMENTS, REMEDIES
 from yearning.analysis.advice.result import Advice, Item, Question, Verdict
@@ -30,6 +30,7 @@ STILL_FALLING = 0.15  # of the training loss over the second half of the fit, wh
 FITTED = 0.1  # of the first training loss
 TOO_FEW_STEPS = 100  # for a flat loss to mean anything: it is flat at first, too
 CLOSED_BY_DATA = 0.5  # of the variance, by as much more data as people usually get
+MOSTLY_FROZEN = 0.8  # of the parameters. A teacher or an averaged copy makes it a half
 NARROW_SLICE = 0.4  # of the examples
 
 
@@ -136,7 +137,7 @@ def conflict(case: Case) -> Iterator[Proposal]:
         return
     # A model may memorise both sides of a conflict in the end, so it is looked for all through the fit.
     looks = [look for old in (*case.evidence.history, whole) if (look := _first_and_best_source(old))]
-    if not looks:
+    if not looks or (looks[-1][2][1] - looks[-1][1][1]).bounds[0] > 0:  # in the end the first is fitted best
         return
     step, (name, own), (other, best) = max(looks, key=lambda look: (look[1][1] - look[2][1]).bounds[0])
     excess = own - best
@@ -225,14 +226,14 @@ def quick_wins(case: Case) -> Iterator[Proposal]:
         gain = case.whole.dev - figures.error
         said = f"At the best threshold, F1 on held-out examples is {phrase(figures.f1, True)}."
         if whole and whole.error_name == "error rate" and gain.bounds[0] > 0:
-            yield case.proposal("move_threshold", [said], gain, tier=Tier.ALSO)
+            yield case.proposal("move_threshold", [said], gain, tier=Tier.FREE)
         elif case.is_stuck and figures.f1.bounds[0] > found.majority.f1.value:
-            yield Proposal("move_threshold", (said,), tier=Tier.ALSO)
-    if whole and history and whole == history[-1]:
+            yield Proposal("move_threshold", (said,), tier=Tier.FREE)
+    if whole and history and whole.dev == history[-1].dev:
         best = min((old for old in history if math.isfinite(old.dev.value)), key=lambda old: old.dev.value)
         if (gain := whole.dev - best.dev).bounds[0] > 0:
             said = f"At step {best.step:,} the dev error was only {case.show(best.dev)}."
-            yield case.proposal("keep_best", [said], gain, tier=Tier.ALSO)
+            yield case.proposal("keep_best", [said], gain, tier=Tier.FREE)
 
 
 # The gaps.
@@ -241,11 +242,18 @@ def quick_wins(case: Case) -> Iterator[Proposal]:
 def gaps(case: Case) -> Iterator[Proposal]:
     if not (whole := case.trusted):
         return
-    for name in (name for name in whole.gaps if name in whole.causes):
-        said, gain = [case.gap_sentence(name)], whole.gaps[name]
+    for name, gain in whole.gaps.items():
+        # A train error that may all be unavoidable must not dwarf the other gaps.
+        is_noticeable = "bias" in whole.causes and gain.bounds[0] > NOTICEABLE * whole.dev.value
+        if name not in whole.causes and not is_noticeable:
+            continue
+        said = [case.gap_sentence(name)]
         if name in BIAS:
             if (bias := _bias_under_noise(case, gain, said)) is not None:
                 yield from _against_bias(case, said, bias, name)
+            else:
+                said.append("That is on clean examples. The model does fit the noisy ones that it trains on.")
+                yield case.proposal("less_noise", said, gain, gap=name, tier=Tier.ALSO)
         elif name == "data_mismatch":
             yield case.proposal("match_dev", said, gain, gap=name)
         elif name != "overfit_to_dev":
@@ -271,7 +279,7 @@ def _bias_under_noise(case: Case, bias: Estimate, said: list[str]) -> Estimate |
     whole, noise, losses = case.whole, case.evidence.noise, case.evidence.training_loss
     if not (whole and noise and noise.examples_synthesized):
         return bias
-    if losses and 0 <= losses[-1][1] < FITTED * losses[0][1]:
+    if case.is_rate and losses and 0 <= losses[-1][1] < FITTED * losses[0][1]:
         return None
     if not (noise.seen and noise.error_name == whole.error_name and (whole.train - noise.seen).bounds[0] > 0):
         return bias
@@ -297,7 +305,7 @@ def _against_bias(case: Case, said: list[str], gain: Estimate, gap: str) -> Iter
         return
     if losses and (steps := losses[-1][0]) < TOO_FEW_STEPS:
         is_falling, trend = True, f"This is after only {steps} steps."
-    elif has_barely_begun(losses):
+    elif has_barely_begun(losses) and not case.evidence.has_decayed:  # a decay alone lowers the loss
         is_falling, trend = True, "The training loss is still falling as fast as it did at first."
     elif pace is not None:
         is_falling = pace >= BRISK * gain.value and pace * doublings_left(losses) >= WITHIN_REACH * gain.value
@@ -305,12 +313,15 @@ def _against_bias(case: Case, said: list[str], gain: Estimate, gap: str) -> Iter
         is_falling = (
             bool(case.curve and case.curve.verdict == "train_longer") if fall is None else fall >= STILL_FALLING
         )
-    first, second = ("train_longer", "bigger_model") if is_falling else ("bigger_model", None)
-    yield case.proposal(first, [*said, *[trend] * bool(trend)], gain, gap=gap)
-    if second:
-        yield case.proposal(
-            second, [*said, "Try it if longer training leaves the train error high."], gain, gap=gap, tier=Tier.ALSO
-        )
+    capacity = "bigger_model"
+    if (frozen := case.evidence.frozen_share) > MOSTLY_FROZEN:
+        capacity, said = "unfreeze", [*said, f"Only {1 - frozen:.2%} of the parameters are trained."]
+    yield case.proposal("train_longer" if is_falling else capacity, [*said, *[trend] * bool(trend)], gain, gap=gap)
+    if is_falling:
+        said = [*said, "Try it if longer training leaves the train error high."]
+        yield case.proposal(capacity, said, gain, gap=gap, tier=Tier.ALSO)
+    elif case.curve and case.curve.verdict == "train_longer":
+        yield case.proposal("train_longer", [curves.headline(case.curve)], gain, gap=gap, tier=Tier.ALSO)
 
 
 def _against_variance(case: Case, said: list[str], gain: Estimate, gap: str | None) -> Iterator[Proposal]:

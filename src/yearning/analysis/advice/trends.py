@@ -40,7 +40,9 @@ def doublings_left(training_loss: Losses) -> float:
     one before."""
     quarter, half, last = _loss_at(training_loss, 0.25, 0.5, 1)
     earlier, later = quarter - half, half - last
-    return later / (earlier - later) if earlier > later > 0 else math.inf
+    if later <= 0:
+        return 0.0
+    return later / (earlier - later) if earlier > later else math.inf
 
 
 def has_barely_begun(training_loss: Losses) -> bool:

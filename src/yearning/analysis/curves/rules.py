@@ -170,8 +170,10 @@ class _Reading:
     def _no_better_than_constant(self) -> list[str]:
         if (constant := self.constant) is None or self.dev.bounds[1] < constant:
             return []
+        certainly = "no" if self.dev.value >= constant else "not clearly"
+        answer = "the commonest answer" if self.curve.is_rate else "one constant answer"
         return [
-            "On dev the model is not clearly better than always giving one answer, whose error is "
+            f"On dev the model is {certainly} better than always giving {answer}, whose error is "
             f"{figure(constant, is_rate=self.curve.is_rate)}."
         ]
 

@@ -136,7 +136,8 @@ def _augmentation_notes(augmented: Collection[str], distorted: Sequence[str]) ->
         f"No figure for {' or '.join(GAPS[name].title for name in distorted)}: the examples of "
         f"{' and '.join(SPLIT_TITLES[split] for split in splits)} change from one read to the next, as "
         "random augmentation makes them, which distorts these gaps. Pass clean copies, without the random "
-        f"transform, as {' and '.join(f'`{split}=`' for split in splits if split != 'test') or 'test data'}."
+        f"transform, as {' and '.join(f'`{split}=`' for split in splits if split != 'test') or 'test data'}; "
+        "as DataLoaders, if it is the collate function that is random."
     ]
 
 

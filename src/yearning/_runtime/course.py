@@ -1,0 +1,57 @@
+"""How a fit went: its loss, its learning rate, and how much of the model it trained."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+_BATCHES_A_POINT = 50
+
+
+class Course:
+    """The loss is kept as means over short stretches of this rank's batches, so as not to wait for the device."""
+
+    def __init__(self) -> None:
+        self._points: list[dict[str, Any]] = []
+        self._losses: list[Tensor] = []
+        self._frozen_share = 0.0
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> "Course":
+        course = Course()
+        course._points, course._frozen_share = list(data["training_loss"]), data.get("frozen_share", 0.0)
+        return course
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"training_loss": list(self._points), "frozen_share": self._frozen_share}
+
+    def add(self, trainer: Trainer, outputs: Any) -> None:
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if isinstance(loss, Tensor) and loss.numel() == 1:
+            self._losses.append(loss.detach())
+            if len(self._losses) == _BATCHES_A_POINT:
+                self.flush(trainer)
+
+    def flush(self, trainer: Trainer) -> None:
+        if not self._losses:
+            return
+        # Lightning hands callbacks the loss already divided for accumulation.
+        loss = torch.hstack(self._losses).float().mean().item() * trainer.accumulate_grad_batches
+        groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+        rate = max((float(group.get("lr") or 0) for group in groups), default=0.0)
+        figures = {
+            name: value if math.isfinite(value) else str(value)
+            for name, value in {"loss": loss, "learning_rate": rate}.items()
+        }
+        self._points.append({"step": trainer.global_step, **figures})
+        self._losses = []
+        trained = _count(part for group in groups for part in group["params"] if part.requires_grad)
+        self._frozen_share = 1 - trained / max(_count(trainer.lightning_module.parameters()), trained, 1)
+
+
+def _count(parameters: Iterable[Tensor]) -> int:
+    return sum(part.numel() for part in parameters if not is_lazy(part))
