@@ -91,7 +91,6 @@ CASES = {
     "conv": Case(conv_net, 10_000, 2_000, 3, "all"),
     "defaults-mlp": Case(mlp, 50_000, 5_000, 10, None),
     "defaults-mlp-custom-dataset": Case(mlp, 50_000, 5_000, 10, None, OneAtATime),
-    "defaults-conv": Case(conv_net, 50_000, 5_000, 3, None),
     "observers-conv": Case(conv_net, 50_000, 5_000, 3, None, with_others=True),
 }
 
