@@ -302,3 +302,16 @@ def test_a_validation_step_may_log_a_second_loss_in_other_units():
 
     result = diagnose(module := Regressor(), *VALUES).result
     assert result.dev.value == pytest.approx(module.eval().loss(VALUES[1][:]).item())
+
+
+def test_a_random_sample_that_is_kept_for_logging_is_no_carried_state():
+    class Sampling(Classifier):
+        def __init__(self):
+            super().__init__()
+            self.sample = None
+
+        def forward(self, x):
+            self.sample = x + torch.randn_like(x)
+            return self.net(x)
+
+    assert diagnose(Sampling()).result.verdict != "withheld"

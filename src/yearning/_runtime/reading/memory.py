@@ -10,7 +10,7 @@ from lightning.pytorch import LightningModule
 from torch import nn
 
 from yearning._runtime.data.batches import Batch, digest, tensors_in
-from yearning._runtime.isolation import StopStep, undisturbed
+from yearning._runtime.isolation import StopStep, seed_generators, undisturbed
 
 Step = Callable[[Any, int], Any]  # takes a batch and its `dataloader_idx`
 
@@ -38,7 +38,7 @@ def note_blanks(module: nn.Module) -> None:
     _ONCE_BLANK.setdefault(module, set()).update(blanks - _LIGHTNINGS_OWN)
 
 
-def forgetful(step: Step, module: nn.Module, batch: Callable[[], Batch], dataloader_idx: int) -> Step:
+def forgetful(step: Step, module: LightningModule, batch: Callable[[], Batch], dataloader_idx: int) -> Step:
     """A carried attribute starts as None, and each step gives it other values, with a part for each example."""
     attributes = vars(module)
     names = [
@@ -49,9 +49,10 @@ def forgetful(step: Step, module: nn.Module, batch: Callable[[], Batch], dataloa
     if not names:
         return step
     states = []
-    with undisturbed(module):
+    with undisturbed(module, device=module.device):
         attributes.update(dict.fromkeys(names))
         for _ in range(2):
+            seed_generators(0, module.device)  # or a sample that is only kept for logging would pass for a state
             data, rows, _ = batch()
             with suppress(Exception, StopStep):  # a failure is reported when the step is traced
                 step(data, dataloader_idx)
