@@ -9,8 +9,9 @@ import yearning as yn
 INTRODUCTION = """# API
 
 Made from the docstrings. Error rates are fractions; arrays may be tensors, NumPy arrays or lists. Each callback has a
-`.result`, and a `.run_dir` where it is saved. Results print as a summary, and most have `.plot(ax=None)`.
-For the commands `report`, `compare`, `tally` and `fit`, run `yearning COMMAND --help`.
+`.result`, and a `.run_dir` where it is saved. Results print as a summary. Most have `.plot(ax=None)`, and
+their finding in a sentence as `.headline`. For the commands `report`, `compare`, `tally` and `fit`, run
+`yearning COMMAND --help`.
 """
 
 

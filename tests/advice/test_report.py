@@ -4,8 +4,10 @@ import base64
 import json
 import pickle
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
@@ -20,7 +22,7 @@ from tests.contract.subjects import SUBJECTS
 from tests.review.helpers import analysed, rows_of, saved, with_mistakes
 from tests.support import DEV, QUIET, TEST, TRAIN, TRAIN_DEV, Classifier, Echo, loader, planted, trainer, with_loss
 from yearning.cli import main
-from yearning.report.page.blocks import blocks
+from yearning.report.page.page import markup
 
 HOSTILE = "<script>document.title='run'</script>$^$"
 
@@ -59,7 +61,7 @@ def test_load_gives_back_every_result_and_the_views_agree(everything, capsys):
 
 def test_the_page_is_whole_on_a_phone_and_in_print(everything, browser):
     run = yn.load(everything[0].run_dir)
-    open_page(browser, shutil.copy(run.folder / "report.html", "mailed.html"))
+    open_page(browser, shutil.copy(run.run_dir / "report.html", "mailed.html"))
     browser.execute_cdp_cmd(
         "Emulation.setDeviceMetricsOverride", {"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": True}
     )
@@ -150,17 +152,23 @@ def test_a_model_that_never_finds_the_rare_class_is_told_of_its_metric_and_thres
     assert not len(run.error_analysis.train_label_errors.indices)
 
 
-def test_tables_keep_their_rows_whole():
-    assert blocks("slice        rows\na = p         200\n  and b = u") == [
-        ("table", [["slice", "rows"], ["a = p and b = u", "200"]])
-    ]
-    assert blocks("AUROC  train  0.9\n       dev    0.8")[0][1][0] == []
+def test_the_page_keeps_names_and_sentences_whole(everything):
+    run = yn.load(everything[0].run_dir)
+    note = "Two  spaces part no columns, " + "nor does a train-dev hyphen end a word, " * 9
+    errors = np.arange(2_000) % 4 == 0
+    slices = yn.find_slices(errors, {"wide  name": np.arange(2_000) % 2 == 0, "other": np.arange(2_000) % 4 < 2})
+    review = replace(run.error_analysis, slices=slices, notes=(note,))
+    page = markup(replace(run, results={"error_analysis": review}))
+    assert f"<p>{note}</p>" in page
+    assert " and " in slices.slices[0].description
+    assert f"<td>{slices.slices[0].description}</td><td>500</td>" in page.replace("\n  ", " ")
+    assert "-\n" not in str(review)
 
 
 def test_a_functions_folder_has_a_report_too():
     curve = yn.learning_curve(Classifier, loader(TRAIN), loader(DEV), trainer=QUIET, sizes=[0.3, 0.6, 1.0], workers=1)
-    main(["report", str(curve.folder), "--output", "curve.html"])
-    assert (yn.load(curve.folder).learning_curve, yn.load(curve.folder).is_finished) == (curve, True)
+    main(["report", str(curve.run_dir), "--output", "curve.html"])
+    assert (yn.load(curve.run_dir).learning_curve, yn.load(curve.run_dir).is_finished) == (curve, True)
     assert "Will more data help?" in Path("curve.html").read_text()
 
 

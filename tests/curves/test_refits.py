@@ -26,7 +26,6 @@ from torchmetrics.classification import MulticlassF1Score
 import yearning as yn
 from tests.curves.spies import FITS, Spy, draw, watch
 from tests.support import DEV, QUIET, TRAIN, VALUES, Classifier, error_rate, loader, outputs, trainer, with_loss
-from yearning.analysis.curves.summary import headline
 
 
 def same(first, second):
@@ -389,6 +388,6 @@ def test_the_picture_and_the_verdict_reach_tensorboard_and_the_terminal(capsys):
     text = events.Tensors("yearning/learning_curve_verdict/text_summary")[0].tensor_proto.string_val[0].decode()
     printed = capsys.readouterr()
     assert str(curve).splitlines()[3] in text
-    assert headline(curve) in " ".join(printed.out.split())
+    assert curve.headline in " ".join(printed.out.split())
     assert "2/2 fits" in printed.err
-    assert curve.folder == Path(logger.log_dir, "yearning").absolute()
+    assert curve.run_dir == Path(logger.log_dir, "yearning").absolute()

@@ -86,8 +86,8 @@ def test_a_failed_fit_is_reported_the_others_are_kept_and_it_is_tried_again(work
     assert [run.has_errors for run in curve.runs] == [True, True, False, True]
     assert any(note.startswith("Left out: 1 of 4 fits, on 64") and reason in note for note in curve.notes)
     assert curve.forecast(256).value > 0
-    assert reason in (curve.folder / "learning_curve.fits/size-64.repeat-0.failure.txt").read_text()
-    assert not (curve.folder / "learning_curve.fits/size-64.repeat-0.json").exists()
+    assert reason in (curve.run_dir / "learning_curve.fits/size-64.repeat-0.failure.txt").read_text()
+    assert not (curve.run_dir / "learning_curve.fits/size-64.repeat-0.json").exists()
 
 
 def test_resuming_runs_only_what_is_missing_and_nothing_is_reused_unasked():
@@ -96,10 +96,10 @@ def test_resuming_runs_only_what_is_missing_and_nothing_is_reused_unasked():
         return draw(Spy, **options), sorted(len(set(fit.rows)) for fit in FITS)
 
     first, _ = sizes_fitted()
-    (first.folder / "learning_curve.fits/size-64.repeat-0.json").unlink()
-    assert sizes_fitted(resume_dir=first.folder) == (first, [64])
-    assert sizes_fitted(resume_dir=str(first.folder / "learning_curve.fits")) == (first, [])
-    assert sizes_fitted(resume_dir=first.folder, sizes=[32, 100], repeats=2, target_error=0.1)[1] == [32, 100, 100]
+    (first.run_dir / "learning_curve.fits/size-64.repeat-0.json").unlink()
+    assert sizes_fitted(resume_dir=first.run_dir) == (first, [64])
+    assert sizes_fitted(resume_dir=str(first.run_dir / "learning_curve.fits")) == (first, [])
+    assert sizes_fitted(resume_dir=first.run_dir, sizes=[32, 100], repeats=2, target_error=0.1)[1] == [32, 100, 100]
     assert sizes_fitted() == (first, [32, 64, 128])
     assert sizes_fitted(resume_dir="new") == (first, [32, 64, 128])
     assert yn.results.Curve.from_dict(json.loads(Path("new/learning_curve.json").read_text())["result"]) == first
@@ -186,7 +186,7 @@ def test_a_new_random_start_may_resume_but_other_pretrained_weights_may_not():
 
 
 def test_wrong_and_damaged_folders_are_named():
-    fits = draw(sizes=[32], resume_dir="logs/version_0/yearning").folder / "learning_curve.fits"
+    fits = draw(sizes=[32], resume_dir="logs/version_0/yearning").run_dir / "learning_curve.fits"
     with pytest.raises(ValueError, match=r"Did you mean .*version_0.yearning\?"):
         draw(resume_dir="logs")
     with pytest.raises(ValueError, match="is a file"):
@@ -214,7 +214,7 @@ def test_ctrl_c_ends_the_callbacks_sweep_but_not_the_script_and_a_finished_fit_r
 
     monkeypatch.setattr(Interrupted, "is_armed", False)
     FITS.clear()
-    callback = yn.LearningCurve(sizes=[32, 64], workers=1, resume_dir=stopped.folder)
+    callback = yn.LearningCurve(sizes=[32, 64], workers=1, resume_dir=stopped.run_dir)
     with pytest.warns(UserWarning, match="Be aware"):
         trainer(callback, num_sanity_val_steps=0).fit(
             Interrupted(), loader(TRAIN, shuffle=True), loader(DEV), ckpt_path="main.ckpt"
@@ -223,7 +223,7 @@ def test_ctrl_c_ends_the_callbacks_sweep_but_not_the_script_and_a_finished_fit_r
     assert callback.result.runs[1:] == stopped.runs[1:]
 
     with pytest.raises(ValueError, match="max_epochs was 2"):
-        watch(Interrupted(), fit={"max_epochs": 3}, resume_dir=stopped.folder)
+        watch(Interrupted(), fit={"max_epochs": 3}, resume_dir=stopped.run_dir)
     assert not FITS
 
 

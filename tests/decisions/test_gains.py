@@ -84,7 +84,7 @@ def test_the_headline_compares_gains_pair_by_pair_and_names_what_harms():
     scores = {"": -common, "a": 0.35 + own / 100, "b": np.full(400, 0.3), "c": -common - 1}
     result = yn.ceiling_analysis(lambda names: scores["".join(names)], list("abc"), maximize=True, order="alone")
     assert result.gains["a"].low < result.gains["b"].value
-    assert result.headline() == "A perfect 'a' would win the most. The system is worse with a perfect c."
+    assert result.headline == "A perfect 'a' would win the most. The system is worse with a perfect c."
 
 
 def noisy(removed):

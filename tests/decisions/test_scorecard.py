@@ -37,7 +37,7 @@ def test_the_checkpoint_is_the_best_that_is_good_enough_or_else_the_nearest(sati
     card = yn.Scorecard(maximize="accuracy", satisfice=satisfice)
     fitted(card, saver := ModelCheckpoint(".", monitor=card.monitor, mode=card.mode))
     assert torch.load(saver.best_model_path)["epoch"] == card.result.best.epoch == epoch
-    assert re.search(words, card.result.headline())
+    assert re.search(words, card.result.headline)
     assert [old.epoch for old in card.history] == [0, 1, 2]
 
 

@@ -42,16 +42,16 @@ def test_more_of_the_same_helps_and_the_sweep_is_saved_and_resumed():
     result = tuned(*data, workers=2)
     assert (result.verdict, result.weights) == ("helps", {"0": 1, "1": result.beta})
     assert result.error.high < 0.15 < result.errors[0].low
-    assert Tuned.from_dict(json.loads((result.folder / "tuned_weights.json").read_text())["result"]) == result
+    assert Tuned.from_dict(json.loads((result.run_dir / "tuned_weights.json").read_text())["result"]) == result
     assert result.plot().lines
 
-    fits = sorted(result.folder.glob("*.fits/beta*"))
+    fits = sorted(result.run_dir.glob("*.fits/beta*"))
     fits.pop(4).unlink()
     written = [path.stat().st_mtime_ns for path in fits]
-    assert tuned(*data, resume_dir=result.folder) == result
+    assert tuned(*data, resume_dir=result.run_dir) == result
     assert [path.stat().st_mtime_ns for path in fits] == written
     with pytest.raises(ValueError, match="the sources changed"):
-        tuned(*data, resume_dir=result.folder, target=1)
+        tuned(*data, resume_dir=result.run_dir, target=1)
 
 
 def test_other_answers_for_the_same_inputs_conflict():

@@ -1,6 +1,6 @@
 """Whether dev and test look like one distribution, and whether splits share examples."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,9 +8,9 @@ import numpy as np
 from scipy import stats
 
 from yearning.analysis.arrays import Array, codes
+from yearning.analysis.blocks import Block
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
-from yearning.analysis.text import wrap
 
 Verdict = Literal["fine", "shared", "different"]
 
@@ -52,7 +52,7 @@ class SplitCheck(Result):
             return "shared"
         return "different" if self.inputs_differ or self.labels_differ else "fine"
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         lines = [
             f"{len(rows):,} of the {self.examples[later]:,} examples of {later} {'is' if len(rows) == 1 else 'are'} "
             f"also in {name}."
@@ -61,7 +61,7 @@ class SplitCheck(Result):
             if rows
         ]
         fix = "Unless inputs repeat by nature, drop the copies before you split; `.shared` lists them."
-        parts = [" ".join([*lines, fix]) if lines else f"No example is in two of {', '.join(self.examples)}."]
+        yield " ".join([*lines, fix]) if lines else f"No example is in two of {', '.join(self.examples)}."
         findings = []
         if self.separability:
             can = "can" if self.inputs_differ else "can't"
@@ -73,7 +73,7 @@ class SplitCheck(Result):
             )
         if self.inputs_differ or self.labels_differ:
             findings.append("What you tune on dev may not carry over to test: pool them, and split at random.")
-        return "\n\n".join(map(wrap, filter(None, [*parts, " ".join(findings), *self.notes])))
+        yield from (" ".join(findings), *self.notes)
 
 
 def labels_p_value(dev: Array, test: Array) -> float:

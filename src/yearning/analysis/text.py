@@ -1,8 +1,7 @@
-"""Figures, tables and paragraphs, as every result prints them."""
+"""Figures and paragraphs, as every result prints them."""
 
 import math
 import textwrap
-from collections.abc import Sequence
 
 from yearning.analysis.estimate import Estimate
 
@@ -30,23 +29,8 @@ def phrase(estimate: Estimate, is_rate: bool, sign: str = "") -> str:
     return " ".join(cells(estimate, is_rate, sign)).rstrip()
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Columns of figures are aligned right. An empty column is dropped."""
-    columns: list[list[str]] = []
-    for column in zip(*rows, strict=True):
-        if any(column):
-            is_figures = bool(columns) and any(cell.lstrip("+-")[:1].isdigit() for cell in column)
-            align, width = (str.rjust if is_figures else str.ljust), max(map(len, column))
-            columns.append([align(cell, width) for cell in column])
-    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
-
-
 def wrap(text: str, label: str = "") -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
-
-
-def advice(helps: str, wont_help: str | None) -> str:
-    return wrap(helps, "  Helps:       ") + ("\n" + wrap(wont_help, "  Won't help:  ") if wont_help else "")
+    return textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False)
 
 
 def printable(name: object) -> str:

@@ -188,7 +188,7 @@ class LearningCurve(Observer):
         self._is_news = True
 
     def _state(self) -> dict[str, Any]:
-        folder = str(self._result.folder or "") if self._result else ""
+        folder = str(self._result.run_dir or "") if self._result else ""
         return {
             "result": self._result and self._result.to_dict(),
             "splits": self._auditor.descriptions,
@@ -197,7 +197,7 @@ class LearningCurve(Observer):
 
     def _restore(self, state: dict[str, Any]) -> None:
         folder = Path(state["folder"]) if state["folder"] else None
-        self._result = state["result"] and replace(Curve.from_dict(state["result"]), folder=folder)
+        self._result = state["result"] and replace(Curve.from_dict(state["result"]), run_dir=folder)
 
     def _load(self, state: dict[str, Any]) -> None:
         if self._result is None:  # checkpoints are saved before the sweep, so testing one must not cost the curve

@@ -2,16 +2,15 @@
 
 from yearning.analysis.advice.evidence import Evidence
 from yearning.analysis.advice.result import Advice
-from yearning.analysis.curves import summary as curves
+from yearning.analysis.blocks import Notes, as_text
 from yearning.analysis.decomposition import summary as decompositions
 from yearning.analysis.decomposition.rules import NEEDS_OPTIMAL, NEEDS_TRAIN_DEV
-from yearning.analysis.text import printable, wrap
 
 
 def brief(evidence: Evidence, advice: Advice) -> str:
     """The table of errors, the advice, and whichever verdicts and notes the advice has not quoted."""
     whole, review, text = evidence.decomposition, evidence.error_analysis, advice.brief()
-    lines = [f"Learning curve: {curves.headline(evidence.learning_curve)}"] if evidence.learning_curve else []
+    lines = [f"Learning curve: {evidence.learning_curve.headline}"] if evidence.learning_curve else []
     results = (
         review,
         evidence.weighting,
@@ -20,12 +19,14 @@ def brief(evidence: Evidence, advice: Advice) -> str:
         evidence.verification,
         evidence.scorecard,
     )
-    lines += [result.headline() for result in results if result]
+    lines += [result.headline for result in results if result]
     if review and review.train_label_errors and len(review.train_label_errors.indices):
-        lines.append(review.train_label_errors.headline("training labels"))
+        lines.append(review.train_label_errors.headline_about("training labels"))
     notes = (note for result in (whole, evidence.learning_curve, *results) if result for note in result.notes)
-    lines += [printable(note) for note in notes if note not in (NEEDS_OPTIMAL, NEEDS_TRAIN_DEV)]  # those are questions
+    lines += [note for note in notes if note not in (NEEDS_OPTIMAL, NEEDS_TRAIN_DEV)]  # those are questions
     quoted = " ".join(text.split())
-    others = "\n".join(wrap(line, "- ") for line in dict.fromkeys(lines) if line not in quoted)
-    parts = [decompositions.errors_table(whole) if whole else "", text, others]
-    return "\n\n".join(filter(None, [*parts, *(decompositions.threshold_sections(whole) if whole else ())]))
+    others = Notes([line for line in dict.fromkeys(lines) if line not in quoted])
+    before, after = (
+        (decompositions.errors_table(whole), decompositions.threshold_sections(whole)) if whole else ((), ())
+    )
+    return "\n\n".join(filter(None, [as_text(before), text, as_text([others, *after])]))

@@ -42,7 +42,7 @@ class Run(Evidence):
     results: Mapping[str, Any] = field(default_factory=dict)
     latest: tuple[str, ...] = ()
     pages: tuple[str, ...] = ()
-    folder: Path | None = None
+    run_dir: Path | None = None
 
     @cached_property
     def advice(self) -> Advice:
@@ -141,7 +141,7 @@ def run_of(
         results=results,
         latest=tuple(latest),
         pages=tuple(Path(name).name for name in review.get("pages", {}).values()),
-        folder=folder,
+        run_dir=folder,
     )
 
 

@@ -17,11 +17,11 @@ def publish(run: Run, page: Path | None = None) -> Path:
             f"The page can't be written to {page}. Give a name that ends in .html, in a folder that exists."
         )
     if page is None:
-        assert run.folder
+        assert run.run_dir
         files.write_document(
-            run.folder / ADVICE,
+            run.run_dir / ADVICE,
             {"advice": run.advice.to_dict(), "is_finished": run.is_finished, "latest": run.latest},
             indent=1,
         )
-    files.write_text(page := page or Path(run.folder or "", REPORT), markup(run))
+    files.write_text(page := page or Path(run.run_dir or "", REPORT), markup(run))
     return page

@@ -92,8 +92,8 @@ def of_suspects(
         )
     )
     about = (
-        f"{suspects.headline('training labels')} The most suspect come first. A hard example looks the same as a wrong "
-        "label, so check each. Write the right label, save the sheet, and give it to yearning.apply_corrections."
+        f"{suspects.headline_about('training labels')} The most suspect come first. A hard example looks the same as a "
+        "wrong label, so check each. Write the right label, save the sheet, and give it to yearning.apply_corrections."
     )
     sheet = Sheet(rows, (MISLABELED,), origin)
     return Gallery("Suspect training labels", about, sheet, exhibits, names.classes)

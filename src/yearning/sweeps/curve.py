@@ -111,7 +111,7 @@ class CurveSweep:
             objection=objection or rehearsal.objection,
             notes=list(dict.fromkeys([*notes, *rehearsal.notes, *rehearsal.census.notes])),
         )
-        return replace(curve, folder=self._store.folder if self._sweep else None)
+        return replace(curve, run_dir=self._store.folder if self._sweep else None)
 
     def _loaded(self) -> Sweep:
         is_by_size = self._request.plan.budget == "epochs"

@@ -115,7 +115,7 @@ def tune_weights(
     measure = rehearsal.measure
     result = Tuned("withheld", found.names, found.names[place], repeats, measure.name, measure.is_rate)
     result = _judged(
-        sweep, replace(result, notes=rehearsal.notes, folder=store.folder), rehearsal.objection, dev, embed
+        sweep, replace(result, notes=rehearsal.notes, run_dir=store.folder), rehearsal.objection, dev, embed
     )
     with reporting("save its results"):
         files.write_document(store.folder / f"{_STEM}.json", {"result": result.to_dict()})

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator
 
 from yearning.analysis.advice.case import BIAS, EXPLAINS, NOTICEABLE, SUBSTANTIAL, Case
-from yearning.analysis.curves import summary as curves
-from yearning.analysis.decomposition import summary as decompositions
 from yearning.analysis.decomposition.gaps import GAPS
 from yearning.analysis.decomposition.rules import NO_BETTER
 from yearning.analysis.result import OTHER_WEIGHTS, STALE
@@ -19,13 +17,13 @@ def headline(case: Case) -> str:
         dev = f"The {whole.error_name} on dev is {case.show(whole.dev)}{test}. " * math.isfinite(whole.dev.value)
         if whole.verdict == "withheld":
             return f"{dev}The verdict is withheld. {' '.join(whole.notes[:1])}".rstrip()
-        return dev + decompositions.headline(whole)
+        return dev + whole.headline
     if case.curve:
-        return curves.headline(case.curve)
+        return case.curve.headline
     if review := evidence.error_analysis:
         return f"The {review.error_name} on {review.split} is {phrase(review.error, review.is_rate)}."
     others = (evidence.verification, evidence.noise, evidence.tuned_weights, evidence.scorecard)
-    return next((result.headline() for result in others if result), "Nothing that was measured says what to do.")
+    return next((result.headline for result in others if result), "Nothing that was measured says what to do.")
 
 
 def caveats(case: Case) -> Iterator[str]:

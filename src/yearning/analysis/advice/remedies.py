@@ -63,7 +63,7 @@ REMEDIES = {
     ),
     "fix_slice": Remedy(
         "Collect or synthesize training data where {what}",
-        "print(yn.load(RUN).error_analysis.slices)\ntrain = ConcatDataset([train, more_of_that_kind])",
+        "print(yn.load(run_dir).error_analysis.slices)\ntrain = ConcatDataset([train, more_of_that_kind])",
         "A slice shows where the mistakes are, not why. Look at some before you collect.",
     ),
     "fix_tag": Remedy(
@@ -73,7 +73,7 @@ REMEDIES = {
     ),
     "separate_sources": Remedy(
         "Weight the other sources down, or tell the model which source an example is from",
-        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}, resume_dir=RUN))",
+        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}, resume_dir=run_dir))",
         "With less of the other data there is more variance.",
     ),
     "fix_train_labels": Remedy(
@@ -106,7 +106,7 @@ REMEDIES = {
     ),
     "move_threshold": Remedy(
         "Move the threshold for the rare class",
-        "is_rare = probability >= yn.load(RUN).decomposition.threshold.threshold",
+        "is_rare = probability >= yn.load(run_dir).decomposition.threshold.threshold",
         "It trades precision for recall, and must be chosen again for every model.",
     ),
     "fresh_dev": Remedy(
@@ -120,7 +120,7 @@ REMEDIES = {
     ),
     "meet_limits": Remedy(
         "Meet the limits first: {what}",
-        "print(yn.load(RUN).scorecard)",
+        "print(yn.load(run_dir).scorecard)",
         "A smaller or faster model usually has more bias.",
     ),
 }
@@ -140,7 +140,7 @@ MEASUREMENTS = {  # an open question, and the code that settles it
     ),
     "sources": (
         "Do the other sources help, or conflict with the one like dev?",
-        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}, resume_dir=RUN))",
+        "print(yn.tune_weights(make_model, train_loader, dev_loader, trainer={...}, resume_dir=run_dir))",
     ),
     "learning_curve": ("How much more data would it take?", "yn.LearningCurve(target_error=target)"),
     "more_examples": (

@@ -17,7 +17,6 @@ from yearning.analysis.advice.evidence import Evidence
 from yearning.analysis.advice.remedies import CHECKS, MEASUREMENTS, REMEDIES
 from yearning.analysis.advice.result import Advice, Item, Question, Verdict
 from yearning.analysis.advice.trends import doublings_left, fall_of, has_barely_begun, pace_of
-from yearning.analysis.curves import summary as curves
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.gains.estimation import is_clear
@@ -97,14 +96,14 @@ def doubts(case: Case) -> Iterator[Proposal]:
         return
     if card and (best := card.best or card).verdict == "not_met":
         unmet = ", ".join(f"{printable(limit.metric)} {limit}" for limit in best.unmet)
-        yield Proposal("meet_limits", (card.headline(),), tier=Tier.FIRST, what=unmet)
+        yield Proposal("meet_limits", (card.headline,), tier=Tier.FIRST, what=unmet)
     if whole and case.is_stuck and whole.threshold and whole.error_name == "error rate":
         said = (f"Class {whole.rare_class} is so rare that never predicting it has about as little error.",)
         yield Proposal("better_metric", said, tier=Tier.ALSO if whole.causes else Tier.FIRST)
     if whole and "overfit_to_dev" in whole.causes:
         yield Proposal("fresh_dev", (case.gap_sentence("overfit_to_dev"),), tier=Tier.FIRST)
     if case.review and case.review.verdict == "eyeball_overfit":
-        yield Proposal("new_eyeball", (case.review.headline(),), tier=Tier.FIRST, what=str(case.review.draw + 1))
+        yield Proposal("new_eyeball", (case.review.headline,), tier=Tier.FIRST, what=str(case.review.draw + 1))
 
 
 # Particular causes.
@@ -124,7 +123,7 @@ def wrong_labels(case: Case) -> Iterator[Proposal]:
             f"of {split.replace('_', '-')}, but {phrase(whole.sure_errors['dev'], True)} of dev's."
         ]
         if case.review and case.review.train_label_errors:
-            said.append(case.review.train_label_errors.headline("training labels"))
+            said.append(case.review.train_label_errors.headline_about("training labels"))
         yield case.proposal("fix_train_labels", said, case.room, explains=(*BIAS, "variance"))
 
 
@@ -132,7 +131,7 @@ def conflict(case: Case) -> Iterator[Proposal]:
     """The model fails the first source's examples although it trains on them, and fits the others'."""
     if (tuned := case.evidence.tuned_weights) and tuned.verdict in ("hurts", "conflicts"):
         gain = tuned.differences[tuned.betas.index(1)] if 1 in tuned.betas else None
-        yield Proposal("separate_sources", (tuned.headline(),), gain, 1.0, is_rate=tuned.is_rate, explains=TO_DEV)
+        yield Proposal("separate_sources", (tuned.headline,), gain, 1.0, is_rate=tuned.is_rate, explains=TO_DEV)
     if not (whole := case.trusted):
         return
     # A model may memorise both sides of a conflict in the end, so it is looked for all through the fit.
@@ -161,7 +160,7 @@ def reused_noise(case: Case) -> Iterator[Proposal]:
     if noise.verdict == "overfit" or (share >= SUBSTANTIAL and is_backed):
         said = [f"Unseen noise raises the error by {phrase(gap, noise.is_rate)}."] if gap else []
         # Dev has other noise than training, so whatever is lost to that shows as mismatch.
-        yield Proposal("more_noise", (*said, noise.headline()), gap, share, is_rate=noise.is_rate, explains=TO_DEV)
+        yield Proposal("more_noise", (*said, noise.headline), gap, share, is_rate=noise.is_rate, explains=TO_DEV)
 
 
 def slices(case: Case) -> Iterator[Proposal]:
@@ -195,7 +194,7 @@ def search(case: Case) -> Iterator[Proposal]:
     found = case.evidence.verification
     if not (found and found.error and found.unreachable):
         return
-    said = (f"{phrase(found.error, True)} of the decoded outputs are wrong.", found.headline())
+    said = (f"{phrase(found.error, True)} of the decoded outputs are wrong.", found.headline)
     if found.verdict == "unreachable":
         yield Proposal(
             "lift_limits", (*said, *found.notes[:1]), found.error * found.unreachable, found.unreachable.value
@@ -265,7 +264,7 @@ def gaps(case: Case) -> Iterator[Proposal]:
 def curve_alone(case: Case) -> Iterator[Proposal]:
     if case.whole or not (curve := case.curve):
         return
-    said = [curves.headline(curve)]
+    said = [curve.headline]
     if curve.verdict in ("high_bias", "both", "train_longer"):
         yield case.proposal(
             "train_longer" if curve.verdict == "train_longer" else "bigger_model", said, curve.train[-1]
@@ -321,14 +320,14 @@ def _against_bias(case: Case, said: list[str], gain: Estimate, gap: str) -> Iter
         said = [*said, "Try it if longer training leaves the train error high."]
         yield case.proposal(capacity, said, gain, gap=gap, tier=Tier.ALSO)
     elif case.curve and case.curve.verdict == "train_longer":
-        yield case.proposal("train_longer", [curves.headline(case.curve)], gain, gap=gap, tier=Tier.ALSO)
+        yield case.proposal("train_longer", [case.curve.headline], gain, gap=gap, tier=Tier.ALSO)
 
 
 def _against_variance(case: Case, said: list[str], gain: Estimate, gap: str | None) -> Iterator[Proposal]:
     """More data, unless the learning curve says that it has stopped helping."""
     curve = case.curve
     if curve and curve.verdict == "plateau":
-        yield case.proposal("regularize", [*said, curves.headline(curve)], gain, gap=gap)
+        yield case.proposal("regularize", [*said, curve.headline], gain, gap=gap)
         return
     forecast = []
     if curve and not curve.no_forecast:

@@ -1,15 +1,16 @@
 """The result of comparing two models."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from yearning.analysis.arrays import Array
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.decomposition.gaps import GAPS
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import ArrayResult
-from yearning.analysis.text import cells, figure, phrase, table, wrap
+from yearning.analysis.text import cells, figure, phrase
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,9 +66,10 @@ class Comparison(ArrayResult):
         ax.set_yticks(range(len(shown)), list(shown), parse_math=False)
         ax.set_ylim(len(shown) - 0.5, -0.5)
         pictures.show_errors(ax.xaxis, "A minus B: to the right, B is better", is_rate=self.is_rate)
-        pictures.finish(ax, self.headline())
+        pictures.finish(ax, self.headline)
         return ax
 
+    @property
     def headline(self) -> str:
         p_value = "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
         if self.verdict == "cant_tell":
@@ -75,18 +77,19 @@ class Comparison(ArrayResult):
         lead = self.difference if self.difference.value > 0 else Estimate(0.0) - self.difference
         return f"{self.verdict[0].upper()} is better, by {phrase(lead, self.is_rate)} ({p_value})."
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         rows = [["A", *cells(self.a, self.is_rate)], ["B", *cells(self.b, self.is_rate)]]
         rows.append(["A minus B", *cells(self.difference, self.is_rate, "+")])
         rows += [[f"  in {GAPS[name].title}", *cells(gap, self.is_rate, "+")] for name, gap in self.gaps.items()]
         changes = f"B fixes {len(self.fixed):,} of A's mistakes, and makes {len(self.broke):,} new ones."
         if self.disagreement is None:
             changes = f"B is better on {len(self.fixed):,} examples, and worse on {len(self.broke):,}."
-        lines = [f"{self.headline()} {'Over the seeds, ' * (self.seeds != (1, 1))}{changes}"]
+        finding = f"{self.headline} {'Over the seeds, ' * (self.seeds != (1, 1))}{changes}"
         if self.verdict == "cant_tell" and math.isfinite(self.detectable) and self.detectable:
-            lines[0] += f" It would take a difference of about {figure(self.detectable, is_rate=self.is_rate)} to show."
-        title = f"{self.error_name[0].upper()}{self.error_name[1:]} on {self.examples:,} examples, with 95% intervals"
-        return "\n\n".join([title, table(rows), *map(wrap, [*lines, self._scope(), *self.notes])])
+            finding += f" It would take a difference of about {figure(self.detectable, is_rate=self.is_rate)} to show."
+        yield f"{self.error_name[0].upper()}{self.error_name[1:]} on {self.examples:,} examples, with 95% intervals"
+        yield Table(rows, has_header=False)
+        yield from (finding, self._scope(), *self.notes)
 
     def _scope(self) -> str:
         if self.seeds == (1, 1):

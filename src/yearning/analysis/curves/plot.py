@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from yearning.analysis.curves.summary import headline
 from yearning.analysis.pictures import BLUE, GREEN, ORANGE, finish, new_axes
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ def plot(curve: "Curve", ax: Axes | None) -> Axes:
     ax.set_xlabel(f"training examples, at equal {curve.budget}")
     ax.set_ylabel(f"{curve.error_name}, with 95% intervals", parse_math=False)
     ax.legend(frameon=False, fontsize=9)
-    finish(ax, f"Verdict withheld. {curve.notes[0]}" if curve.verdict == "withheld" else headline(curve))
+    finish(ax, f"Verdict withheld. {curve.notes[0]}" if curve.verdict == "withheld" else curve.headline)
     return ax
 
 

@@ -1,7 +1,7 @@
 """A learning curve, and its stored form."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from yearning.analysis.blocks import Block
 from yearning.analysis.curves.forecast import FEWEST_SIZES, HORIZON, Forecast
 from yearning.analysis.curves.plan import Budget
 from yearning.analysis.curves.runs import Run, by_size
-from yearning.analysis.curves.summary import summarize
+from yearning.analysis.curves.summary import headline, summarize
 from yearning.analysis.estimate import Estimate, check_level
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimate
@@ -35,7 +36,7 @@ class Curve(Result):
         runs: every fit, including those that failed.
         notes: what else the reader must know, including why anything is withheld.
         no_forecast: why there is no forecast, if there is none.
-        folder: where its fits are saved. Give it as `resume_dir` to add to them.
+        run_dir: where its fits are saved. Give it as `resume_dir` to add to them.
     """
 
     sizes: tuple[int, ...]
@@ -49,7 +50,7 @@ class Curve(Result):
     error_name: str
     is_rate: bool
     budget: Budget
-    folder: Path | None = field(default=None, compare=False)
+    run_dir: Path | None = field(default=None, compare=False)
 
     @property
     def train_errors(self) -> tuple[tuple[float, ...], ...]:
@@ -100,7 +101,11 @@ class Curve(Result):
 
         return plot(self, ax)
 
-    def __repr__(self) -> str:
+    @property
+    def headline(self) -> str:
+        return headline(self)
+
+    def blocks(self) -> Iterator[Block]:
         return summarize(self)
 
     @staticmethod

@@ -1,11 +1,13 @@
 """A learning curve in words: a short table, the verdict, and what to do."""
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from yearning.analysis.blocks import Block, Notes, Remedies, Table
 from yearning.analysis.curves.forecast import HORIZON
 from yearning.analysis.curves.runs import by_size
-from yearning.analysis.text import advice, cells, figure, table, wrap
+from yearning.analysis.text import cells, figure
 
 if TYPE_CHECKING:
     from yearning.analysis.curves.result import Curve
@@ -39,15 +41,14 @@ _ADVICE = {  # what helps, and what won't
 }
 
 
-def summarize(curve: "Curve") -> str:
+def summarize(curve: "Curve") -> Iterator[Block]:
     name = curve.error_name[0].upper() + curve.error_name[1:]
-    sections = [f"{name} by training examples, at equal {curve.budget}, with 95% intervals", table(_rows(curve))]
-    sections.append(wrap(" ".join([headline(curve), *_needed(curve)])))
+    yield f"{name} by training examples, at equal {curve.budget}, with 95% intervals"
+    yield Table(_rows(curve))
+    yield " ".join([headline(curve), *_needed(curve)])
     if curve.verdict in _ADVICE:
-        sections.append(advice(*_ADVICE[curve.verdict]))
-    if curve.notes:
-        sections.append("\n".join(wrap(note, "- ") for note in curve.notes))
-    return "\n\n".join(sections)
+        yield Remedies(*_ADVICE[curve.verdict])
+    yield Notes(curve.notes)
 
 
 def headline(curve: "Curve") -> str:

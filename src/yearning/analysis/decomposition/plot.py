@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
-from yearning.analysis.decomposition.summary import headline
 from yearning.analysis.pictures import GREEN, GREY, INK, ORANGE, SKY, finish, new_axes
 from yearning.analysis.text import figure
 
@@ -60,7 +59,7 @@ def plot(result: "Decomposition", ax: Axes | None) -> Axes:
     if result.is_rate:
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel(result.error_name + (", with 95% intervals" if result.examples else ""), parse_math=False)
-    title = f"Verdict withheld. {result.notes[0]}" if result.verdict == "withheld" else headline(result)
+    title = f"Verdict withheld. {result.notes[0]}" if result.verdict == "withheld" else result.headline
     finish(ax, title)
     ax.tick_params(axis="y", length=0)
     return ax

@@ -1,10 +1,11 @@
 """The result of a decomposition, and its stored form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from yearning.analysis.decomposition.summary import summarize
+from yearning.analysis.blocks import Block
+from yearning.analysis.decomposition.summary import headline, summarize
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimates
@@ -92,7 +93,11 @@ class Decomposition(Result):
 
         return plot(self, ax)
 
-    def __repr__(self) -> str:
+    @property
+    def headline(self) -> str:
+        return headline(self)
+
+    def blocks(self) -> Iterator[Block]:
         return summarize(self)
 
     @staticmethod

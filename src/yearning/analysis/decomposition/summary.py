@@ -1,10 +1,12 @@
 """A decomposition in words: a short table, the verdict, and what to do."""
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from yearning.analysis.blocks import Block, Notes, Remedies, Table
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
-from yearning.analysis.text import advice, cells, figure, table, wrap
+from yearning.analysis.text import cells, figure
 from yearning.analysis.weighting.result import source_table
 
 if TYPE_CHECKING:
@@ -13,20 +15,21 @@ if TYPE_CHECKING:
 _MOST_METRIC_ROWS = 12
 
 
-def summarize(result: "Decomposition") -> str:
-    heading = _heading(result)
-    if not result.dev_sets:
-        return "\n\n".join([heading, *_sections(result), *threshold_sections(result)])
-    parts = [heading, *_source_table(result)]
+def summarize(result: "Decomposition") -> Iterator[Block]:
+    yield _heading(result)
+    yield from _source_table(result) if result.dev_sets else _sections(result)
     for name, other in result.dev_sets.items():
-        parts += [f"Dev set: {name}", *_sections(other)]
-    return "\n\n".join([*parts, *threshold_sections(result)])
+        yield from (f"Dev set: {name}", *_sections(other))
+    yield from threshold_sections(result)
 
 
-def errors_table(result: "Decomposition") -> str:
+def errors_table(result: "Decomposition") -> Iterator[Block]:
     """For each dev set."""
-    tables = [f"Dev set: {name}\n{table(_error_rows(other))}" for name, other in result.dev_sets.items()]
-    return "\n\n".join([_heading(result), *(tables or [table(_error_rows(result))])])
+    yield _heading(result)
+    if not result.dev_sets:
+        yield Table(_error_rows(result))
+    for name, other in result.dev_sets.items():
+        yield from (f"Dev set: {name}", Table(_error_rows(other)))
 
 
 def _heading(result: "Decomposition") -> str:
@@ -35,12 +38,12 @@ def _heading(result: "Decomposition") -> str:
     return f"{result.error_name[0].upper()}{result.error_name[1:]}{when}{intervals}"
 
 
-def threshold_sections(result: "Decomposition") -> list[str]:
+def threshold_sections(result: "Decomposition") -> list[Block]:
     if (found := result.threshold) is None:
         return []
     share = figure(found.positives / found.examples, is_rate=True)
     about = f"Class {result.rare_class} is only {share} of dev, so judge by precision and recall."
-    return [wrap(f"{about} F1 is best if it is chosen at a probability of {found.threshold!r} or more:"), found.body()]
+    return [f"{about} F1 is best if it is chosen at a probability of {found.threshold!r} or more:", *found.body()]
 
 
 def headline(result: "Decomposition") -> str:
@@ -70,22 +73,20 @@ def headline(result: "Decomposition") -> str:
     return "Can't tell: no gap is both clearly above zero and a substantial part of the error."
 
 
-def _sections(result: "Decomposition") -> list[str]:
-    sections = [table(_error_rows(result)), *_source_table(result)]
+def _sections(result: "Decomposition") -> Iterator[Block]:
+    yield from (Table(_error_rows(result)), *_source_table(result))
     if "optimal_dev" in result.errors or "trained_dev" in result.errors:
-        sections.append(table(_distribution_rows(result)))
+        yield Table(_distribution_rows(result))
     if result.metrics:
-        sections.append(table(_metric_rows(result)))
-    sections.append(wrap(headline(result)))
+        yield Table(_metric_rows(result), has_header=False)
+    yield headline(result)
     for name in result.causes:
         gap = GAPS[name]
-        sections.append(f"{gap.title.capitalize()}\n{advice(gap.helps, gap.wont_help)}")
-    if result.notes:
-        sections.append("\n".join(wrap(note, "- ") for note in result.notes))
-    return sections
+        yield Remedies(gap.helps, gap.wont_help, gap.title.capitalize())
+    yield Notes(result.notes)
 
 
-def _source_table(result: "Decomposition") -> list[str]:
+def _source_table(result: "Decomposition") -> list[Table]:
     return [source_table(result.sources, result.is_rate)] if len(result.sources) > 1 else []
 
 

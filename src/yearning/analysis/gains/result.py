@@ -1,16 +1,17 @@
 """What each stage or component is worth."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.gains.design import Order
 from yearning.analysis.gains.estimation import is_clear
 from yearning.analysis.result import Result
-from yearning.analysis.text import printable, table, wrap
+from yearning.analysis.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,9 +77,10 @@ class Gains(Result):
         ax.set_xlabel(
             f"score as parts are {'made perfect' if self.kind == 'ceiling' else 'removed'}, {_ORDERS[self.order]}"
         )
-        pictures.finish(ax, self.headline())
+        pictures.finish(ax, self.headline)
         return ax
 
+    @property
     def headline(self) -> str:
         is_ceiling, (best, *rivals) = self.kind == "ceiling", list(map(printable, self.leaders)) or [""]
         lead = f"A perfect {best!r} would win the most" if is_ceiling else f"{best!r} is worth the most"
@@ -106,7 +108,7 @@ class Gains(Result):
         largest = max(abs(gain.value) for gain in self.gains.values()) or abs(self.baseline) or 1
         return f"{round(value, digits := max(2 - int(np.floor(np.log10(largest))), 0)) + 0.0:{sign},.{digits}f}"
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         is_ceiling, has_levels = self.kind == "ceiling", self.order != "average"
         rows = [["made perfect" if is_ceiling else "removed", "score", "wins" if is_ceiling else "is worth", ""]]
         rows.append(["(nothing)", self._shown(self.baseline), "", ""])
@@ -114,5 +116,6 @@ class Gains(Result):
             interval = "" if gain.low is None else "[{}, {}]".format(*map(self._shown, gain.bounds))
             rows.append([printable(name), self._shown(level) * has_levels, self._shown(gain.value, "+"), interval])
         intervals = ", with 95% intervals" * any(gain.low is not None for gain in self.gains.values())
-        title = f"{'Ceiling analysis' if is_ceiling else 'Ablation'}, {_ORDERS[self.order]}{intervals}"
-        return "\n\n".join([title, table(rows), *map(wrap, (self.headline(), *self.notes))])
+        yield f"{'Ceiling analysis' if is_ceiling else 'Ablation'}, {_ORDERS[self.order]}{intervals}"
+        yield Table(rows)
+        yield from (self.headline, *self.notes)

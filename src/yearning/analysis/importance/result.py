@@ -1,14 +1,16 @@
 """Importance weights, and what was learned on the way to them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from yearning.analysis.arrays import Array
+from yearning.analysis.blocks import Block, Remedies, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
-from yearning.analysis.text import advice, cells, table, wrap
+from yearning.analysis.text import cells
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,22 +87,21 @@ class ImportanceWeights(Result):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.weights, dtype)
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         low, high = self.separability.bounds
         rows = [
             ["separability (AUC)", f"{self.separability.value:.2f}", f"[{low:.2f}, {high:.2f}]"],
             ["share of dev that train covers", *cells(self.coverage, is_rate=True)],
             [f"effective size of {len(self.weights):,} examples", f"{self.effective_sample_size:,.0f}", ""],
         ]
-        parts = [f"Train against {len(self.dev_scores):,} dev examples, with 95% intervals", table(rows)]
-        parts.append(wrap(_HEADLINES[self.verdict]))
+        yield f"Train against {len(self.dev_scores):,} dev examples, with 95% intervals"
+        yield from (Table(rows, has_header=False), _HEADLINES[self.verdict])
         if self.verdict == "too_little_overlap":
             helps = "collecting or synthesizing data like dev; dropping a feature that only marks the set"
-            parts.append(advice(helps, "weighting the examples that you have"))
+            yield Remedies(helps, "weighting the examples that you have")
         if self.features:
             shown = [[item.name[:40], f"{item.distance:.2f}", f"{item.shift:+.2f}"] for item in self.features[:_SHOWN]]
             title = f"features that differ ({len(self.features):,})"
-            parts.append(table([[title, "distance", "shift in sd"], *shown]))
+            yield Table([[title, "distance", "shift in sd"], *shown])
         if self.verdict != "alike":
-            parts.append(f"Most like dev: training examples {', '.join(map(str, self.most_like_dev[:_SHOWN]))}")
-        return "\n\n".join(parts)
+            yield (f"Most like dev: training examples {', '.join(map(str, self.most_like_dev[:_SHOWN]))}")

@@ -1,6 +1,6 @@
 """Suspect labels, and how much of the error they could explain."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from yearning.analysis import stored
 from yearning.analysis.arrays import Array
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import ArrayResult
-from yearning.analysis.text import phrase, table, wrap
+from yearning.analysis.text import phrase
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +46,11 @@ class LabelErrors(ArrayResult):
         shares = stored.estimate(data["share"]), stored.optional_estimate(data["share_of_error"])
         return LabelErrors(indices, labels, suggestions, data["examples"], *shares)
 
-    def headline(self, kind: str = "labels") -> str:
+    @property
+    def headline(self) -> str:
+        return self.headline_about("labels")
+
+    def headline_about(self, kind: str) -> str:
         """Names no example."""
         if not len(self.indices):
             return f"None of {self.examples:,} {kind} looks wrong."
@@ -65,13 +70,12 @@ class LabelErrors(ArrayResult):
         ax.set_yscale("symlog", linthresh=1)
         ax.set(xlabel="score: higher is more suspect", ylabel="examples")
         ax.legend(frameon=False)
-        pictures.finish(ax, self.headline())
+        pictures.finish(ax, self.headline)
         return ax
 
-    def __repr__(self) -> str:
-        if not len(self.indices):
-            return wrap(self.headline())
-        rows = zip(self.indices[:_SHOWN], self.labels, self.suggestions, strict=False)
-        worst = table([["index", "label", "model"], *([str(cell) for cell in row] for row in rows)])
-        caution = "Look before you correct: a model that is confidently wrong looks the same."
-        return f"{wrap(self.headline())}\n\n{worst}\n\n{wrap(caution)}"
+    def blocks(self) -> Iterator[Block]:
+        yield self.headline
+        if len(self.indices):
+            rows = zip(self.indices[:_SHOWN], self.labels, self.suggestions, strict=False)
+            yield Table([["index", "label", "model"], *([str(cell) for cell in row] for row in rows)])
+            yield "Look before you correct: a model that is confidently wrong looks the same."

@@ -1,16 +1,17 @@
 """Which classes are taken for which."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from yearning.analysis.arrays import Array
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.intervals import rate_estimate
 from yearning.analysis.result import Result
 from yearning.analysis.review.naming import Names, shortened
-from yearning.analysis.text import cells, printable, table
+from yearning.analysis.text import cells, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,12 +87,12 @@ class Confusions(Result):
         )
         return ax
 
-    def listing(self, most: int = _SHOWN) -> str:
+    def listing(self, most: int = _SHOWN) -> Table:
         rows = [["label", "taken for", "count", "of mistakes", ""]]
         for label, prediction, count in self.top[:most]:
             names = (shortened(printable(name), 20) for name in (label, prediction))
             rows.append([*names, f"{count:,}", *cells(rate_estimate(count / self.wrong, self.wrong), True)])
-        return table(rows)
+        return Table(rows)
 
-    def __repr__(self) -> str:
-        return self.listing(_MOST_PAIRS)
+    def blocks(self) -> Iterator[Block]:
+        yield self.listing(_MOST_PAIRS)

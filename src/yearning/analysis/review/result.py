@@ -1,17 +1,18 @@
 """What `ErrorAnalysis` finds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from yearning.analysis import stored
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.labels.result import LabelErrors
 from yearning.analysis.result import Result
 from yearning.analysis.review.confusions import Confusions
 from yearning.analysis.review.tally import Tally
 from yearning.analysis.slices.result import Slices
-from yearning.analysis.text import cells, phrase, table, wrap
+from yearning.analysis.text import cells, phrase
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,11 +86,12 @@ class Review(Result):
         """Draw the parts' errors. `confusions`, `slices`, `label_errors` and `tally` have pictures of their own."""
         from yearning.analysis import pictures
 
-        return pictures.bars(ax, self._by_title(self.errors), self.headline(), self.error_name, is_rate=self.is_rate)
+        return pictures.bars(ax, self._by_title(self.errors), self.headline, self.error_name, is_rate=self.is_rate)
 
     def _by_title(self, errors: Mapping[str, Estimate]) -> dict[str, Estimate]:
         return {f"all of {self.split}" if part == "all" else part: error for part, error in errors.items()}
 
+    @property
     def headline(self) -> str:
         if self.verdict == "eyeball_overfit" and self.gap:
             return (
@@ -103,7 +105,7 @@ class Review(Result):
             "diverged": "The model's outputs are not finite.",
         }.get(self.verdict, found if self.blackbox else f"{found} That is too few to keep a blackbox part.")
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         rows = [["part", "examples", "mistakes", "error", ""]]
         for (title, error), part in zip(self._by_title(self.errors).items(), self.errors, strict=True):
             if part == "all" or self.examples[part] < self.examples["all"]:
@@ -111,18 +113,17 @@ class Review(Result):
                     [title, f"{self.examples[part]:,}", f"{self.mistakes[part]:,}", *cells(error, self.is_rate)]
                 )
         when = "" if self.step is None else f" at step {self.step:,}"
-        parts = [
-            f"Mistakes on {self.split}{when}: {self.error_name}, with 95% intervals",
-            table(rows),
-            wrap(self.headline()),
-        ]
+        yield f"Mistakes on {self.split}{when}: {self.error_name}, with 95% intervals"
+        yield from (Table(rows), self.headline)
         if self.confusions and self.confusions.top:
-            parts.append(self.confusions.listing())
+            yield self.confusions.listing()
         if self.slices and (self.slices.columns or self.slices.named) and self.mistakes["all"]:
-            parts.append(self.slices.body())
+            yield from self.slices.body()
         if self.label_errors and self.mistakes["all"]:
             doubt = " Many may be the model's own confident mistakes: tag `mislabeled` to find out."
-            parts.append(wrap(self.label_errors.headline("dev labels") + doubt * bool(len(self.label_errors.indices))))
-        parts += [wrap(self.train_label_errors.headline("training labels"))] if self.train_label_errors else []
-        parts += [str(self.tally)] if self.tally else []
-        return "\n\n".join([*parts, *map(wrap, self.notes)])
+            yield self.label_errors.headline_about("dev labels") + doubt * bool(len(self.label_errors.indices))
+        if self.train_label_errors:
+            yield self.train_label_errors.headline_about("training labels")
+        if self.tally:
+            yield from self.tally.blocks()
+        yield from self.notes

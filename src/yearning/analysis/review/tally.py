@@ -1,19 +1,20 @@
 """`tally`: each tag's share of the mistakes, and the most that fixing it could win."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from yearning.analysis import stored
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.estimate import Estimate, check_level
 from yearning.analysis.intervals import mean_estimate
 from yearning.analysis.result import Result
 from yearning.analysis.review.reading import SheetError, read_sheet
 from yearning.analysis.review.sheet import MISLABELED, STILL_WRONG, Row, Sheet, as_number, column_key
-from yearning.analysis.text import cells, figure, phrase, printable, table, wrap
+from yearning.analysis.text import cells, figure, phrase, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,8 +60,8 @@ class Tally(Result):
             ax, shown or {"no tags": Estimate(0)}, title, name, is_rate=self.is_rate or not self.ceilings
         )
 
-    def __repr__(self) -> str:
-        title = f"Tags on {self.reviewed:,} of {self.mistakes:,} mistakes, with 95% intervals"
+    def blocks(self) -> Iterator[Block]:
+        yield f"Tags on {self.reviewed:,} of {self.mistakes:,} mistakes, with 95% intervals"
         rows = [["tag", "rows", "share", "", "wins at most" if self.ceilings else "", ""]]
         for tag, share in self.shares.items():
             ceiling = cells(self.ceilings[tag], self.is_rate) if self.ceilings else ["", ""]
@@ -73,7 +74,8 @@ class Tally(Result):
             notes.insert(
                 0, f"The error is {before}. Fixing every {printable(best)!r} mistake would leave about {after}."
             )
-        return "\n\n".join([title, table(rows), *map(wrap, notes)])
+        yield Table(rows)
+        yield from notes
 
 
 def tally(sheet: Any, *, error: float | Estimate | None = None) -> Tally:

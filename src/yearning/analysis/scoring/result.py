@@ -1,14 +1,15 @@
 """A model's scorecard, beside the best of its fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from yearning.analysis import stored
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.scoring.criteria import Criteria, Limit
-from yearning.analysis.text import printable, table, wrap
+from yearning.analysis.text import printable
 
 Verdict = Literal["met", "not_met", "withheld", "diverged"]
 
@@ -48,6 +49,7 @@ class Card(Result):
             **{**data, **read, "notes": tuple(data["notes"]), "best": data["best"] and Card.from_dict(data["best"])}
         )
 
+    @property
     def headline(self) -> str:
         best = self.best or self
         when = "" if best.step is None else f" that of epoch {best.epoch}, step {best.step:,}"
@@ -63,7 +65,7 @@ class Card(Result):
             return f"The model does not meet every limit: {misses}."
         return f"No model meets every limit. The nearest, which a checkpoint on this score keeps, is{when}: {misses}."
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         best, criteria = self.best or self, self.criteria
         cards = {"best": best, "last": self} if best.step != self.step else {"value": self}
         rows = [["metric", "goal", *(cell for title in cards for cell in (title, ""))]]
@@ -76,7 +78,9 @@ class Card(Result):
             shown = (cell for title, card in cards.items() for cell in (_shown(card.values[name]), marks[title]))
             rows.append([printable(name), ", ".join(goals), *shown])
         late = ["The last model has diverged."] * (self.verdict == "diverged" != best.verdict)
-        return "\n\n".join(["Scorecard", table(rows), *map(wrap, (self.headline(), *late, *self.notes))])
+        yield "Scorecard"
+        yield Table(rows)
+        yield from (self.headline, *late, *self.notes)
 
 
 def _shown(estimate: Estimate) -> str:

@@ -1,6 +1,6 @@
 """Slices, with their errors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from yearning.analysis import stored
 from yearning.analysis.arrays import Array, distinct
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import ArrayResult
-from yearning.analysis.text import cells, figure, phrase, table, wrap
+from yearning.analysis.text import cells, figure, phrase
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -92,31 +93,31 @@ class Slices(ArrayResult):
         title = "Where the model does worst" if self.slices else "No slice is worse than chance explains"
         return pictures.bars(ax, errors, title, "error", is_rate=self.is_rate, left=0.36)
 
-    def body(self) -> str:
-        parts = []
+    def body(self) -> Iterator[Block]:
         if self.slices:
-            parts.append(self._table("slice", self.slices))
+            yield self._table("slice", self.slices)
             ids = np.concatenate([item.indices for item in self.slices])
             if len(distinct(ids)) < len(ids):
-                parts.append(wrap("Where slices overlap, the clearer one gets the win."))
+                yield "Where slices overlap, the clearer one gets the win."
         elif self.columns:
             searched = ", ".join(self.columns) if len(self.columns) <= 6 else f"{len(self.columns)} columns"
-            parts.append(wrap(f"No slice by {searched} is worse than chance explains."))
+            yield f"No slice by {searched} is worse than chance explains."
+        elif not self.named:
+            yield "No column varies enough to slice by."
         if self.named:
-            parts.append(self._table("named slice", tuple(self.named.values())))
+            yield self._table("named slice", tuple(self.named.values()))
         for level in dict.fromkeys(item.human_error or 0 for item in self.behind_humans):
             behind = "; ".join(item.description for item in self.behind_humans if item.human_error == level)
-            parts.append(wrap(f"Behind people, whose error is {figure(level, is_rate=self.is_rate)}: {behind}."))
-        return "\n\n".join(parts) or "No column varies enough to slice by."
+            yield f"Behind people, whose error is {figure(level, is_rate=self.is_rate)}: {behind}."
 
-    def _table(self, title: str, slices: tuple[Slice, ...]) -> str:
+    def _table(self, title: str, slices: tuple[Slice, ...]) -> Table:
         rows = [[title, "examples", "error", "", "fixing wins", "", ""]]
         for item in slices:
-            first, *others = item.description.split(" and ") if title == "slice" else [item.description]
+            name = item.description.replace(" and ", "\n  and ") if title == "slice" else item.description
             figures = [*cells(item.error, self.is_rate), *cells(item.gain, self.is_rate)] if item.size else [""] * 4
-            rows.append([first, f"{item.size:,}", *figures, "worse" if item.is_worse and title != "slice" else ""])
-            rows += [[f"  and {other}", *[""] * 6] for other in others]
-        return table(rows)
+            rows.append([name, f"{item.size:,}", *figures, "worse" if item.is_worse and title != "slice" else ""])
+        return Table(rows)
 
-    def __repr__(self) -> str:
-        return f"Error on all {self.examples:,} examples: {phrase(self.error, self.is_rate)}\n\n{self.body()}"
+    def blocks(self) -> Iterator[Block]:
+        yield f"Error on all {self.examples:,} examples: {phrase(self.error, self.is_rate)}"
+        yield from self.body()

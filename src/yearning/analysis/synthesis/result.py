@@ -1,13 +1,14 @@
 """What a `NoiseAugmentation` did, and what its check found."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from yearning.analysis.blocks import Block, Notes, Remedies, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimate, estimates
-from yearning.analysis.text import advice, cells, printable, table, wrap
+from yearning.analysis.text import cells
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,6 +71,7 @@ class Synthesis(Result):
     def unseen(self) -> Estimate | None:
         return self.errors.get("unseen")
 
+    @property
     def headline(self) -> str:
         return _HEADLINES[self.verdict]
 
@@ -82,24 +84,24 @@ class Synthesis(Result):
         errors = {TITLES[name]: error for name, error in self.errors.items()}
         return bars(ax, errors, _HEADLINES[self.verdict], self.error_name, is_rate=self.is_rate)
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         made = f"Noise was added to {self.examples_synthesized:,} training examples"
         if self.hours_of_noise and self.hours_synthesized:
             made += f": {_duration(self.hours_synthesized)} of audio from {_duration(self.hours_of_noise)} of noise"
             if (reuse := self.hours_synthesized / self.hours_of_noise) >= 2:
                 made += f", which was heard {_times(reuse)} times over"
-        parts = [wrap(f"{made}.")]
+        yield f"{made}."
         if self.errors:
-            parts += [f"On {self.examples:,} held-out examples, with 95% intervals", table(self._rows())]
+            yield from (f"On {self.examples:,} held-out examples, with 95% intervals", Table(self._rows()))
         if self.errors or self.notes:
             what = "the odds of a mistake" if self.is_rate else "the error"
             factors = [
                 _EXCESSES[name].format(what=what, factor=f"{factor:.1f}") for name, factor in self.excess.items()
             ]
-            parts.append(wrap(" ".join([_HEADLINES[self.verdict], *factors])))
+            yield " ".join([self.headline, *factors])
         if self.verdict == "overfit":
-            parts.append(advice("more recordings, of more kinds and places", "synthesizing more from the same noise"))
-        return "\n\n".join(filter(None, [*parts, "\n".join(wrap(printable(note), "- ") for note in self.notes)]))
+            yield Remedies("more recordings, of more kinds and places", "synthesizing more from the same noise")
+        yield Notes(self.notes)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Synthesis":

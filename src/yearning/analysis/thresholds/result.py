@@ -1,16 +1,17 @@
 """A chosen threshold, with what it gives here and what to expect of it elsewhere."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from yearning.analysis.arrays import Array
+from yearning.analysis.blocks import Block, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
-from yearning.analysis.text import cells, figure, printable, table, wrap
+from yearning.analysis.text import cells, figure, printable
 from yearning.analysis.thresholds.goal import UNDEFINED, Figures, Goal
 
 if TYPE_CHECKING:
@@ -83,12 +84,13 @@ class Threshold(Result):
         pictures.finish(ax, f"The threshold for the {self.goal}")
         return ax
 
+    @property
     def headline(self) -> str:
         # In full: a rounded threshold may fall on the other side of the very score that it was set at.
         never = " That is, never say yes." * (self.threshold == math.inf)
         return f"Threshold {self.threshold!r}, for the {self.goal}.{never}"
 
-    def body(self) -> str:
+    def body(self) -> Iterator[Block]:
         names = {"precision": "precision", "recall": "recall", "f1": "F1", "error": "error"}
         names |= {"objective": self.goal.objective_name} if self.goal.objective_name else {}
         majority = f"always {'yes' if 2 * self.positives > self.examples else 'no'}"
@@ -97,7 +99,8 @@ class Threshold(Result):
             here, held, constant = (getattr(item, key, None) for item in (self.chosen, self.held_out, self.majority))
             is_rate = name != "cost"
             rows.append([name, *_cells(here, is_rate), *_cells(held, is_rate), _cells(constant, is_rate)[0]])
-        return "\n\n".join([table(rows), *map(wrap, self._notes())])
+        yield Table(rows)
+        yield from self._notes()
 
     def _notes(self) -> list[str]:
         if self.held_out is None:
@@ -115,9 +118,9 @@ class Threshold(Result):
                 )
         return notes
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         about = f"Of {self.examples:,} examples, {self.positives:,} are positive. Intervals are 95%."
-        return f"{wrap(self.headline())}\n{about}\n\n{self.body()}"
+        yield from (self.headline, about, *self.body())
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,13 +161,13 @@ class Thresholds(Result):
         pictures.finish(ax, f"A threshold for each label, for the {self.by_label[0].goal}")
         return ax
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         rows = [["label", "threshold", "precision", "", "recall", "", "F1", ""]]
         for label, item in zip(map(printable, self.names), self.by_label, strict=True):
             figures = item.held_out or item.chosen
             shown = (cell for part in (figures.precision, figures.recall, figures.f1) for cell in _cells(part, True))
             rows.append([f"{label}{'' if item.held_out else ' (not held out)'}", repr(item.threshold), *shown])
-        return f"Thresholds for the {self.by_label[0].goal}; figures on held-out examples\n\n{table(rows)}"
+        yield from (f"Thresholds for the {self.by_label[0].goal}; figures on held-out examples", Table(rows))
 
 
 def _cells(estimate: Estimate | None, is_rate: bool) -> list[str]:

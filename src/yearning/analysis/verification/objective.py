@@ -1,7 +1,7 @@
 """`verify_objective`: is the optimizer at fault, or what it optimizes?"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from yearning.analysis import paired as intervals
 from yearning.analysis.arrays import Array, to_numpy
+from yearning.analysis.blocks import Block, Notes, Remedies, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
-from yearning.analysis.text import advice, table, wrap
 
 Verdict = Literal["optimizer", "objective", "simulator", "algorithm", "reward", "cant_tell"]
 
@@ -55,12 +55,14 @@ class Diagnosis(Result):
     advantage: Estimate
     notes: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         named = {"found": self.found, "reference": self.reference, "the reference's advantage": self.advantage}
         rows = [[name, *f"{value:.5g} ".split(" ", 1)] for name, value in named.items()]
         headline, *remedies = _FINDINGS.get(self.verdict, ("Can't tell.",))
-        parts = [table([["", "objective", ""], *rows]), wrap(headline), advice(*remedies) if remedies else ""]
-        return "\n\n".join(filter(None, [*parts, "\n".join(wrap(note, "- ") for note in self.notes)]))
+        yield from (Table([["", "objective", ""], *rows]), headline)
+        if remedies:
+            yield Remedies(*remedies)
+        yield Notes(self.notes)
 
 
 def verify_objective(

@@ -1,13 +1,14 @@
 """The result of verifying a search."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from yearning.analysis.blocks import Block, Notes, Remedies, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimate
-from yearning.analysis.text import advice, cells, printable, table, wrap
+from yearning.analysis.text import cells
 from yearning.analysis.verification.case import Case
 from yearning.analysis.verification.widths import Wider, Width
 
@@ -79,6 +80,7 @@ class Verification(Result):
         names = ("error", "search", "scoring", "unreachable")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    @property
     def headline(self) -> str:
         return " ".join(filter(None, [_HEADLINES[self.verdict], _WIDER.get(self.wider or "")]))
 
@@ -90,12 +92,15 @@ class Verification(Result):
             return plot_widths(self, ax, _WIDER[self.wider])
         return plot_scores(self, ax, _HEADLINES[self.verdict])
 
-    def __repr__(self) -> str:
-        parts = [self._table()] if self.cases else []
-        parts.append(wrap(_HEADLINES[self.verdict]))
-        parts += [advice(*_ADVICE[self.verdict])] if self.verdict in _ADVICE else []
-        parts += [self._width_table(), wrap(_WIDER.get(self.wider or "", ""))] if self.widths else []
-        return "\n\n".join(filter(None, [*parts, "\n".join(wrap(printable(note), "- ") for note in self.notes)]))
+    def blocks(self) -> Iterator[Block]:
+        if self.cases:
+            yield from self._counts()
+        yield _HEADLINES[self.verdict]
+        if self.verdict in _ADVICE:
+            yield Remedies(*_ADVICE[self.verdict])
+        if self.widths:
+            yield from (self._width_table(), _WIDER.get(self.wider or "", ""))
+        yield Notes(self.notes)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Verification":
@@ -107,7 +112,7 @@ class Verification(Result):
         }
         return Verification(**{**data, **shares, **{name: tuple(items) for name, items in lists.items()}})
 
-    def _table(self) -> str:
+    def _counts(self) -> Iterator[Block]:
         when, width = (
             "" if self.step is None else f" at step {self.step:,}",
             f", beam {self.beams}" if self.beams else "",
@@ -118,13 +123,13 @@ class Verification(Result):
             count = sum(name in ("error", case.verdict) for case in self.mistakes)
             title = "wrong" if name == "error" else f"  {name}"
             rows.append([title, f"{count:,}", *cells(share, is_rate=True), bases.get(name, "the reachable mistakes")])
-        return f"{len(self.cases):,} outputs{when}{width}, with 95% intervals\n\n{table(rows)}"
+        yield from (f"{len(self.cases):,} outputs{when}{width}, with 95% intervals", Table(rows))
 
-    def _width_table(self) -> str:
+    def _width_table(self) -> Table:
         rows = [["beam", "wrong", "search", "quality", "gain", "", "seconds"]]
         for width in self.widths:
             low, high = width.gain.bounds
             gain = ["", ""] if width.beams == self.beams else [f"{width.gain.value:+.3f}", f"[{low:.3f}, {high:.3f}]"]
             shares = (cells(share, is_rate=True)[0] for share in (width.error, width.search))
             rows.append([str(width.beams), *shares, f"{width.quality.value:.3f}", *gain, f"{width.seconds:.2f}"])
-        return table(rows)
+        return Table(rows)

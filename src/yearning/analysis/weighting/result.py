@@ -1,13 +1,14 @@
 """What a `LossWeighting` did."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from yearning.analysis.blocks import Block, Notes, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimate
-from yearning.analysis.text import cells, figure, table, wrap
+from yearning.analysis.text import cells, figure
 from yearning.analysis.weighting.scheme import Sources, Weights
 
 MOST_SHOWN = 20
@@ -65,16 +66,17 @@ class Weighting(Result):
     def examples(self) -> int:
         return sum(source.examples for source in self.sources.values())
 
+    @property
     def headline(self) -> str:
         return f"The {self.examples:,} examples count as {self.effective_sample_size:,.0f} equally weighted ones."
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         errors = [source.error for source in self.sources.values() if source.share]
         notes = list(self.notes)
         if self.is_rate and len(errors) > 1 and all(error is not None and error.value < _FITTED for error in errors):
             notes.append("The model fits every source, so weights may change little. `tune_weights` measures that.")
-        parts = [f"Loss weights in epoch {self.epoch}", source_table(self.sources, self.is_rate), wrap(self.headline())]
-        return "\n\n".join(filter(None, [*parts, "\n".join(wrap(note, "- ") for note in notes)]))
+        yield f"Loss weights in epoch {self.epoch}"
+        yield from (source_table(self.sources, self.is_rate), self.headline, Notes(notes))
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Weighting":
@@ -87,10 +89,12 @@ def heaviest(sources: Mapping[str, Source]) -> dict[str, Source]:
     return {name: source for name, source in sources.items() if name in kept}
 
 
-def source_table(sources: Mapping[str, Source], is_rate: bool) -> str:
+def source_table(sources: Mapping[str, Source], is_rate: bool) -> Table:
     has_errors = any(source.error for source in sources.values())
     rows = [["source", "examples", "weight", "share", "train error" * has_errors, ""]]
     for name, source in heaviest(sources).items():
         error = cells(source.error, is_rate) if has_errors else ["", ""]
         rows.append([name, f"{source.examples:,}", f"{source.weight:.3g}", figure(source.share, is_rate=True), *error])
-    return table(rows) + (f"\nand {len(sources) - MOST_SHOWN:,} more" if len(sources) > MOST_SHOWN else "")
+    if len(sources) > MOST_SHOWN:
+        rows.append([f"and {len(sources) - MOST_SHOWN:,} more", *[""] * 5])
+    return Table(rows)

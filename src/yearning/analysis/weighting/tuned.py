@@ -1,14 +1,15 @@
 """The result of `tune_weights`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from yearning.analysis.blocks import Block, Notes, Remedies, Table
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.result import Result
 from yearning.analysis.stored import estimate
-from yearning.analysis.text import advice, cells, table, wrap
+from yearning.analysis.text import cells
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +41,7 @@ class Tuned(Result):
         beta: the best on one half of dev.
         error: its error on the other half.
         gain_over_unweighted: the error at 1 minus that, on the same half.
-        folder: where the result and the fits are saved.
+        run_dir: where the result and the fits are saved.
     """
 
     verdict: Verdict
@@ -56,7 +57,7 @@ class Tuned(Result):
     error: Estimate | None = None
     gain_over_unweighted: Estimate | None = None
     notes: tuple[str, ...] = ()
-    folder: Path | None = field(default=None, compare=False)
+    run_dir: Path | None = field(default=None, compare=False)
 
     @property
     def weights(self) -> dict[str, float]:
@@ -65,6 +66,7 @@ class Tuned(Result):
             raise ValueError(f"No weight was chosen. {self.notes[0]}")
         return {name: 1.0 if name == self.target else self.beta for name in self.sources}
 
+    @property
     def headline(self) -> str:
         return _HEADLINES[self.verdict]
 
@@ -83,7 +85,7 @@ class Tuned(Result):
         finish(ax, _HEADLINES[self.verdict])
         return ax
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         rows = [["weight", self.error_name, "", "against 0", ""]]
         for beta, error, difference in zip(self.betas, self.errors, self.differences, strict=True):
             rows.append(
@@ -93,16 +95,18 @@ class Tuned(Result):
                     *(cells(difference, self.is_rate, "+") if beta else ["", ""]),
                 ]
             )
-        parts = [f"Dev error by the weight of the extra data, over {self.repeats} seeds, with 95% intervals"]
-        parts += [table(rows) if self.betas else "", wrap(_HEADLINES[self.verdict])]
+        yield f"Dev error by the weight of the extra data, over {self.repeats} seeds, with 95% intervals"
+        if self.betas:
+            yield Table(rows)
+        yield _HEADLINES[self.verdict]
         if self.verdict in _ADVICE:
-            parts.append(advice(*_ADVICE[self.verdict]))
+            yield Remedies(*_ADVICE[self.verdict])
         if self.error is not None:
             gain = self.gain_over_unweighted
             beside = f", which is {self._shown(gain)} less than at a weight of 1" if gain else ""
             chosen = f"The best weight on half of dev is {self.beta:g}."
-            parts.append(wrap(f"{chosen} On the other half its error is {self._shown(self.error)}{beside}."))
-        return "\n\n".join(filter(None, [*parts, "\n".join(wrap(note, "- ") for note in self.notes)]))
+            yield f"{chosen} On the other half its error is {self._shown(self.error)}{beside}."
+        yield Notes(self.notes)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Tuned":

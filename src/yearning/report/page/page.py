@@ -6,8 +6,8 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from yearning.analysis.blocks import Block, Remedies
 from yearning.report.kinds import KINDS
-from yearning.report.page.blocks import Block, blocks
 from yearning.report.page.charts import Chart, charts_of
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Section(NamedTuple):
 def markup(run: "Run") -> str:
     latest = {stem.partition(".")[0]: stem for stem in reversed(run.latest)}  # each callback's
     sections = [_section(stem, result, run) for stem, result in run.results.items() if stem in latest.values()]
-    name = run.folder and "/".join(run.folder.absolute().parts[-3:]).removesuffix("/yearning")
+    name = run.run_dir and "/".join(run.run_dir.absolute().parts[-3:]).removesuffix("/yearning")
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     pages.filters["prose"] = _prose
     template = pages.get_template("report.html")
@@ -44,6 +44,5 @@ def _section(stem: str, result: Any, run: "Run") -> Section:
     callback, _, stage = stem.partition(".")
     kind, _, label = callback.partition("-")
     details = ", ".join(filter(None, [label, stage and f"from trainer.{stage.partition('-')[0]}"]))
-    return Section(
-        callback, KINDS[kind].title + f" ({details})" * bool(details), blocks(str(result)), charts_of(result, run)
-    )
+    blocks = [block for block in result.blocks() if str(block) and not isinstance(block, Remedies)]
+    return Section(callback, KINDS[kind].title + f" ({details})" * bool(details), blocks, charts_of(result, run))
