@@ -256,3 +256,30 @@ def test_a_dev_set_without_an_error_is_the_worst():
     good = whole(0.005, 0.01, 0.01)
     broken = replace(good, errors={**good.errors, "dev": yn.Estimate(np.nan)}, verdict="withheld")
     assert advise(Evidence(replace(good, dev_sets={"good": good, "broken": broken}))).verdict == "cant_tell"
+
+
+def test_a_model_that_has_learned_nothing_is_not_told_to_grow_first():
+    flat = fit([0.9] * 3) | {"training_loss": losses(lambda share: 2.3)}
+    flat["decomposition"] = replace(flat["decomposition"], beats_constant=False)
+    advice = advise(Evidence(**flat))
+    assert ([item.key for item in advice.items], advice.skip) == (["start_learning", "bigger_model"], {})
+
+
+def test_a_slow_fit_that_is_gathering_speed_needs_more_steps():
+    slow = fit((0.86, 0.8, 0.69)) | {"training_loss": losses(lambda share: 2.3 - 0.04 * share)}
+    assert keys(**slow)[0] == "train_longer"
+
+
+def test_a_slice_wins_no_more_than_can_be_avoided():
+    (item,) = advise(Evidence(whole(0.1, 0.1, 0.12, optimal=0.1), error_analysis=review(0.5, 0.03))).items
+    assert (item.key, item.gain.value) == ("fix_slice", pytest.approx(0.02))
+
+
+def test_the_wrong_side_of_a_boundary_is_no_kind_of_data():
+    generator = np.random.default_rng(0)
+    inputs = generator.normal(size=4_000)
+    labels = inputs + generator.normal(size=4_000) > 0
+    found = yn.find_slices(labels != (inputs > 0), {"label": labels.astype(int).astype(str), "input": inputs})
+    assert found.slices[0].description.startswith("label = ")
+    advice = advise(Evidence(error_analysis=replace(review(0.1, 0.1), slices=found)))
+    assert not any("label" in item.action for item in advice.items)

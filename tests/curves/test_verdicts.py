@@ -183,3 +183,8 @@ def test_the_picture_holds_the_errors_the_forecast_and_the_target():
     assert lines["dev, forecast"][-1] == pytest.approx(curve.forecast(64_000).value)
     assert (len(ax.collections), ax.get_title("left")) == (3, "High variance: more data helps.")
     assert "<script>" not in replace(curve, notes=("<script>",))._repr_html_()
+
+
+def test_steps_that_only_the_small_fits_lacked_are_no_reason_to_train_longer():
+    levelled = runs_of((0.3, 0.23, 0.215, 0.205, 0.2), (0.34, 0.24, 0.214, 0.212, 0.21))
+    assert curve_of(levelled).verdict == "high_bias"

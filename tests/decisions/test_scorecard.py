@@ -28,7 +28,7 @@ def fitted(*callbacks, module=Scripted, **options):
     [
         ({"ms": "<= 100"}, 1, "meets every limit is that of epoch 1"),
         ({"ms": "< 95", "accuracy": (0.9, None)}, 0, "meets every limit"),
-        (None, 2, "The best model is"),
+        (None, 2, "The best model by accuracy is"),
         ({"ms": "<= 50"}, 0, "No model meets every limit. .* ms is 80, not <= 50"),
         ({"parameters": "<= 5"}, 2, "No model meets every limit"),
     ],

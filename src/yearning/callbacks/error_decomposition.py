@@ -24,6 +24,7 @@ from yearning.analysis.decomposition.rules import Goals, Measured
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.measures import TaskError, sure_error
 from yearning.analysis.metrics import Metrics, named_metrics
+from yearning.analysis.rebalancing import favours_rare_classes
 from yearning.analysis.tasks import Task, TaskName
 from yearning.analysis.thresholds.skew import threshold_if_skewed
 from yearning.analysis.weighting.result import Source
@@ -209,11 +210,12 @@ class ErrorDecomposition(Tracker[Decomposition]):
         where = f"{broken:,} of {len(split):,} outputs on {name} are not finite: see `error` in its Parquet file."
         return Measured(
             self._measure.estimate(evaluation, costs),
-            examples=len(split),
+            examples=int(np.count_nonzero(evaluation.outcomes.count)) if evaluation.task.has_beliefs else len(split),
             metrics=evaluation.by_name(self._runtime.options[self].metrics),
             constant_answer_error=self._constants.get(name, np.nan),
             is_augmented=finding.is_augmented,
             has_bad_examples=0 < broken < len(split) * _BAD_EXAMPLES_SHARE,
+            favours_rare=favours_rare_classes(evaluation),
             objection=finding.objection or self._objection,
             notes=[where] if broken else finding.notes,
         )

@@ -21,7 +21,7 @@ def brief(evidence: Evidence, advice: Advice) -> str:
     )
     lines += [result.headline for result in results if result]
     if review and review.train_label_errors and len(review.train_label_errors.indices):
-        lines.append(review.train_label_errors.headline_about("training labels"))
+        lines.append(f"{review.train_label_errors.headline_about('training labels')} Hard examples look the same.")
     notes = (note for result in (whole, evidence.learning_curve, *results) if result for note in result.notes)
     lines += [note for note in notes if note not in (NEEDS_OPTIMAL, NEEDS_TRAIN_DEV)]  # those are questions
     quoted = " ".join(text.split())

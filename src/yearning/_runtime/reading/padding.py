@@ -7,11 +7,14 @@ from yearning._runtime.reading.losses import LOSSES
 from yearning._runtime.reading.trace import MASKED, Call, Trace, batch_parts
 
 
-def declared_padding(call: Call) -> set[int]:
-    """The loss's `ignore_index`, and the classes that it gives no weight."""
+def declared_padding(call: Call, *, is_tokens: bool) -> set[int]:
+    """The loss's `ignore_index`; and among tokens, the classes that it gives no weight.
+
+    Where an example has one class, a weight of 0 only keeps the model from learning it, and its mistakes count.
+    """
     padding = {call.options["ignore_index"]} if "ignore_index" in call.options else set()
     weights = call.options.get("weight")
-    if LOSSES[call.function].kind == "classes" and isinstance(weights, Tensor):
+    if is_tokens and LOSSES[call.function].kind == "classes" and isinstance(weights, Tensor):
         padding.update((weights == 0).nonzero().flatten().tolist())
     return padding
 

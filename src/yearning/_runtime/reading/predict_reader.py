@@ -127,11 +127,12 @@ class _Hint(NamedTuple):
         for call in (call for call in trace.calls if not LOSSES[call.function].by_hand):
             loss, device = LOSSES[call.function], call.targets.device
             if are_close(call.targets, targets.to(device)):
-                padding |= declared_padding(call) | (masked_padding(trace, call, ignore_index) or set())
+                padding |= declared_padding(call, is_tokens=targets.numel() > trace.rows)
+                padding |= masked_padding(trace, call, ignore_index) or set()
                 if are_close(call.predictions, predictions.to(device)):
                     task = task or task_of(Recognised(call, loss, padding), trace.rows, None)
             elif targets.numel() > trace.rows and _is_a_column_of(targets.to(device), call.targets):
-                padding |= declared_padding(call)  # a loss for each time step
+                padding |= declared_padding(call, is_tokens=True)  # a loss for each time step
         return _Hint(task, padding)
 
 

@@ -40,7 +40,7 @@ def find_loss(trace: Trace, ignore_index: int | None) -> Recognised | None:
     inputs, labels = batch_parts(call.prediction_sources), batch_parts(call.target_sources)
     if loss.kind != "values" and call.targets.numel() == trace.rows and set() < labels < inputs:
         raise UnreadableError("the scores that its loss gets depend on the labels, as with a margin")
-    return Recognised(call, loss, declared_padding(call) | masked)
+    return Recognised(call, loss, declared_padding(call, is_tokens=call.targets.numel() > trace.rows) | masked)
 
 
 def _find_known_loss(trace: Trace, known: list[Call]) -> tuple[Call, Loss]:

@@ -70,6 +70,7 @@ class Case:
         self.is_good_enough = is_judged and self.target is not None and dev.value <= self.target
         self.meets_target = self.is_good_enough and dev.bounds[1] <= (self.target or 0) + 1e-12
         self.is_rate = main.is_rate if main else True
+        self.has_optimal = whole is not None and not {"optimal", "optimal_dev"}.isdisjoint(whole.errors)
         self.room = dev - (whole.errors.get("optimal_dev", whole.errors.get("optimal", nothing)) if whole else nothing)
 
     def proposal(
@@ -86,6 +87,16 @@ class Case:
         share = gain.value / self.room.value if self.room.value > 0 else 0.0
         gain = self.room if gain.value > self.room.value > 0 else gain
         return Proposal(key, tuple(said), gain, share, tier, self.is_rate, gap=gap, explains=explains)
+
+    def end_of_fit(self) -> Decomposition | None:
+        """The fit's last state, if these weights are an earlier checkpoint's, and fit train clearly less well."""
+        now, history = self.evidence.decomposition, self.evidence.history
+        if not (now and history) or (now.train - history[-1].train).bounds[0] <= 0:
+            return None
+        is_earlier = any(
+            np.allclose([old.train.value, old.dev.value], [now.train.value, now.dev.value], 1e-3) for old in history
+        )
+        return history[-1] if is_earlier else None
 
     def explained(self, gain: Estimate, gaps: tuple[str, ...]) -> tuple[str, ...]:
         whole = self.trusted

@@ -40,7 +40,8 @@ def caveats(case: Case) -> Iterator[str]:
 
 def dead_ends(case: Case, advised: set[str]) -> Iterator[tuple[str, str]]:
     whole, found = case.trusted, case.evidence.verification
-    if whole and whole.causes:
+    # The gaps of a model that has not learned, or of an error that misleads, rule nothing out.
+    if whole and whole.causes and not advised & {"start_learning", "better_metric"}:
         little = (NOTICEABLE if "bias" in whole.gaps else SUBSTANTIAL) * case.room.value
         small = {name for name, gap in whole.gaps.items() if gap.bounds[1] < little}
         if case.target is not None and whole.train.value > case.target:  # its turn will come

@@ -14,6 +14,11 @@ REMEDIES = {
         "Stabilize the training",
         "L.Trainer(gradient_clip_val=1.0, detect_anomaly=True)  # and a tenth of the learning rate",
     ),
+    "start_learning": Remedy(
+        "Find out why the model learns nothing",
+        "L.Trainer(overfit_batches=1)  # it should fit one batch; try a tenth of the learning rate, and ten times it",
+        "If it does fit one batch, check that the inputs are scaled, match their labels, and hold the answer.",
+    ),
     "train_longer": Remedy(
         "Train longer, or with a higher learning rate",
         "L.Trainer(max_epochs=4 * max_epochs)  # stretch any learning rate schedule to match",
@@ -50,8 +55,8 @@ REMEDIES = {
         "The best of many epochs flatters dev, so report test.",
     ),
     "better_metric": Remedy(
-        "Measure with a metric that sees the rare class",
-        "yn.ErrorDecomposition(error=torchmetrics.classification.BinaryF1Score())",
+        "Measure with a metric that sees the rare classes",
+        "yn.ErrorDecomposition(error=torchmetrics.classification.MulticlassF1Score(num_classes))  # macro F1",
         "The optimal and target errors must then be in its terms.",
     ),
     "match_dev": Remedy(

@@ -18,6 +18,7 @@ from yearning.analysis.advice.remedies import CHECKS, MEASUREMENTS, REMEDIES
 from yearning.analysis.advice.result import Advice, Item, Question, Verdict
 from yearning.analysis.advice.trends import doublings_left, fall_of, has_barely_begun, pace_of
 from yearning.analysis.decomposition.result import Decomposition
+from yearning.analysis.decomposition.rules import SKEWED
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.gains.estimation import is_clear
 from yearning.analysis.review.sheet import MISLABELED, column_key
@@ -97,7 +98,10 @@ def doubts(case: Case) -> Iterator[Proposal]:
     if card and (best := card.best or card).verdict == "not_met":
         unmet = ", ".join(f"{printable(limit.metric)} {limit}" for limit in best.unmet)
         yield Proposal("meet_limits", (card.headline,), tier=Tier.FIRST, what=unmet)
-    if whole and case.is_stuck and whole.threshold and whole.error_name == "error rate":
+    if whole and whole.favours_rare and whole.error_name == "error rate" and not case.is_good_enough:
+        said = ("Much of the error rate is the price of finding the rare classes, on train as on dev.",)
+        yield Proposal("better_metric", said, tier=Tier.FIRST, explains=BIAS)
+    elif whole and case.is_stuck and whole.threshold and whole.error_name == "error rate":
         said = (f"Class {whole.rare_class} is so rare that never predicting it has about as little error.",)
         yield Proposal("better_metric", said, tier=Tier.ALSO if whole.causes else Tier.FIRST)
     if whole and "overfit_to_dev" in whole.causes:
@@ -167,26 +171,30 @@ def slices(case: Case) -> Iterator[Proposal]:
     """A slice is a cause if the mismatch sits in it. Under high bias, it is only where that shows."""
     if not (case.review and (found := case.review.slices)) or (case.whole and not case.trusted):
         return
+    is_comparable = case.whole is not None and case.whole.error_name == case.review.error_name
+    is_capped = is_comparable and case.has_optimal
+    if is_capped and case.room.bounds[0] <= 0:  # the mistakes gather where anyone would make them
+        return
     proposals = []
     for item in found.slices:
-        share = item.gain.value / found.error.value
-        if share < SUBSTANTIAL or item.size > NARROW_SLICE * found.examples:
+        share, parts = item.gain.value / found.error.value, item.description.split(" and ")
+        categories = [part for part in parts if " = " in part]
+        is_a_class = len(categories) == 1 and categories[0].startswith("label = ")
+        # A class with a range of an input only draws the side of the boundary that is wrong. It is no kind of data.
+        if share < SUBSTANTIAL or item.size > NARROW_SLICE * found.examples or (is_a_class and parts[1:]):
             continue
         said = (
             f"On these {item.size:,} of {found.examples:,} dev examples the {case.review.error_name} is "
             f"{phrase(item.error, found.is_rate)}, against {phrase(found.error, found.is_rate)} on all."
         )
-        is_comparable = case.whole is not None and case.whole.error_name == case.review.error_name
-        # A model that knows nothing of dev falls back on the common classes, and a class with a range of an input
-        # only draws the side of the boundary that is wrong. Neither is a kind of data.
-        categories = [part for part in item.description.split(" and ") if " = " in part]
-        is_a_class = len(categories) == 1 and categories[0].startswith("label = ")
+        # A model that knows nothing of dev falls back on the common classes, so a class explains no mismatch.
         explains = case.explained(item.gain, ("data_mismatch",)) if is_comparable and not is_a_class else ()
         causes = case.trusted.causes if case.trusted else ()
         is_a_symptom = is_a_class or any(name in BIAS for name in causes)
         tier = Tier.ALSO if is_a_symptom and not explains else Tier.CAUSE
+        gain = case.room if is_capped and item.gain.value > case.room.value else item.gain
         what = item.description
-        proposals.append(Proposal("fix_slice", (said,), item.gain, share, tier, found.is_rate, what, None, explains))
+        proposals.append(Proposal("fix_slice", (said,), gain, share, tier, found.is_rate, what, None, explains))
     yield from sorted(proposals, key=lambda proposal: proposal.tier)[:2]
 
 
@@ -224,9 +232,10 @@ def quick_wins(case: Case) -> Iterator[Proposal]:
     if case.whole and (found := case.whole.threshold) and (figures := found.held_out):
         gain = case.whole.dev - figures.error
         said = f"At the best threshold, F1 on held-out examples is {phrase(figures.f1, True)}."
+        overshoots = case.whole.favours_rare and "F1" in case.whole.error_name
         if whole and whole.error_name == "error rate" and gain.bounds[0] > 0:
             yield case.proposal("move_threshold", [said], gain, tier=Tier.FREE)
-        elif case.is_stuck and figures.f1.bounds[0] > found.majority.f1.value:
+        elif (case.is_stuck or overshoots) and figures.f1.bounds[0] > found.majority.f1.value:
             yield Proposal("move_threshold", (said,), tier=Tier.FREE)
     if whole and history and whole.dev == history[-1].dev:
         best = min((old for old in history if math.isfinite(old.dev.value)), key=lambda old: old.dev.value)
@@ -240,6 +249,13 @@ def quick_wins(case: Case) -> Iterator[Proposal]:
 
 def gaps(case: Case) -> Iterator[Proposal]:
     if not (whole := case.trusted):
+        return
+    if end := case.end_of_fit():
+        # Stopping early trades variance for bias, so a checkpoint's bias says nothing of the model's size.
+        note = f"These weights are an earlier checkpoint's, so this goes by the end of the fit, at step {end.step:,}."
+        for item in gaps(Case(replace(case.evidence, decomposition=end))):
+            gain = case.room if item.gain and item.gain.value > case.room.value > 0 else item.gain
+            yield replace(item, evidence=(note, *item.evidence), gain=gain)
         return
     for name, gain in whole.gaps.items():
         # A train error that may all be unavoidable must not dwarf the other gaps.
@@ -292,13 +308,7 @@ def _against_bias(case: Case, said: list[str], gain: Estimate, gap: str) -> Iter
     losses, fall = case.evidence.training_loss, fall_of(case.evidence.training_loss)
     # Until the model beats the constant answer, its error stands still.
     pace = None if case.is_stuck else pace_of(case.evidence.history)
-    trends = [] if fall is None else [f"the training loss {'fell' if fall >= 0 else 'rose'} by {abs(fall):.0%}"]
-    if pace is not None:
-        change = figure(pace, is_rate=case.is_rate)
-        trends.append(
-            f"the error fell by {change} for each doubling of the steps" if pace > 0 else "the error did not fall"
-        )
-    trend = f"Over the second half of the fit, {' and '.join(trends)}." if trends else ""
+    trend = _trend(fall, pace, is_rate=case.is_rate)
     if fall is not None and fall < -STILL_FALLING and not (pace and pace > 0):
         yield case.proposal("fix_training", [*said, trend], gain, gap=gap)
         return
@@ -307,7 +317,9 @@ def _against_bias(case: Case, said: list[str], gain: Estimate, gap: str) -> Iter
     elif has_barely_begun(losses) and not case.evidence.has_decayed:  # a decay alone lowers the loss
         is_falling, trend = True, "The training loss is still falling as fast as it did at first."
     elif pace is not None:
-        is_falling = pace >= BRISK * gain.value and pace * doublings_left(losses) >= WITHIN_REACH * gain.value
+        left = doublings_left(losses)
+        brisk = BRISK / 2 if math.isinf(left) and not case.evidence.has_decayed else BRISK  # it is gathering speed
+        is_falling = pace >= brisk * gain.value and pace * left >= WITHIN_REACH * gain.value
     else:
         is_falling = (
             bool(case.curve and case.curve.verdict == "train_longer") if fall is None else fall >= STILL_FALLING
@@ -315,12 +327,36 @@ def _against_bias(case: Case, said: list[str], gain: Estimate, gap: str) -> Iter
     capacity = "bigger_model"
     if (frozen := case.evidence.frozen_share) > MOSTLY_FROZEN:
         capacity, said = "unfreeze", [*said, f"Only {1 - frozen:.2%} of the parameters are trained."]
+    if not is_falling and _has_learned_nothing(case):
+        yield case.proposal("start_learning", [*said, *[trend] * bool(trend)], gain, gap=gap)
+        yield case.proposal(capacity, said, gain, gap=gap, tier=Tier.ALSO)
+        return
     yield case.proposal("train_longer" if is_falling else capacity, [*said, *[trend] * bool(trend)], gain, gap=gap)
     if is_falling:
         said = [*said, "Try it if longer training leaves the train error high."]
         yield case.proposal(capacity, said, gain, gap=gap, tier=Tier.ALSO)
     elif case.curve and case.curve.verdict == "train_longer":
         yield case.proposal("train_longer", [case.curve.headline], gain, gap=gap, tier=Tier.ALSO)
+
+
+def _has_learned_nothing(case: Case) -> bool:
+    """Even a small model beats the constant answer, unless a class is so rare that the error rate can't show it."""
+    if not (whole := case.whole) or whole.threshold or (case.is_rate and whole.dev.value < SKEWED):
+        return False
+    return case.is_stuck and (whole.dev - whole.train).bounds[0] <= 0
+
+
+def _trend(fall: float | None, pace: float | None, *, is_rate: bool) -> str:
+    trends = []
+    if fall is not None:
+        change = f"{'fell' if fall > 0 else 'rose'} by {abs(fall):.0%}" if abs(fall) > 0.005 else "hardly moved"
+        trends.append(f"the training loss {change}")
+    if pace is not None:
+        points = figure(pace, is_rate=is_rate).replace("%", " points")
+        trends.append(
+            f"the error fell by {points} for each doubling of the steps" if pace > 0 else "the error did not fall"
+        )
+    return f"Over the second half of the fit, {' and '.join(trends)}." if trends else ""
 
 
 def _against_variance(case: Case, said: list[str], gain: Estimate, gap: str | None) -> Iterator[Proposal]:

@@ -15,6 +15,7 @@ from yearning.analysis.text import figure, printable
 
 _SUBSTANTIAL_SHARE = 0.25
 _FEWEST_FOR_PLATEAU = 100  # examples. With fewer, which ones were drawn matters more than how many
+_NOTICEABLE_SHARE = 0.05
 _BRISK_SHARE = 0.15  # of the gap, closed by the last fourfold growth
 
 AUGMENTED = (
@@ -144,9 +145,13 @@ class _Reading:
         fall, start = self._recent_fall(self.trains), self._quarter()
         is_steady = all(self.train.value < earlier.value for earlier in self.trains[start:-1])
         # Small sets are easier to fit, so a train error that fell all the way is telling even if each fall is slight.
-        has_trend = start > 0 and (self.trains[0] - self.train).bounds[0] > 0
+        # But not once dev has levelled off: then only the small fits lacked steps.
+        dev_fall = self._recent_fall(self.devs).value
+        has_trend = (
+            start > 0 and (self.trains[0] - self.train).bounds[0] > 0 and dev_fall > _NOTICEABLE_SHARE * self.room
+        )
         is_clear = has_trend or (fall.bounds[0] > 0 and is_steady)
-        explains_dev = fall.value > max(_SUBSTANTIAL_SHARE * self._recent_fall(self.devs).value, 0)
+        explains_dev = fall.value > max(_SUBSTANTIAL_SHARE * dev_fall, 0)
         return self.curve.budget == "epochs" and is_clear and explains_dev
 
     def _is_out_of_reach(self) -> bool:

@@ -49,6 +49,7 @@ class Decomposition(Result):
         sure_errors: for classes, the error on the part of each split of which the model is surest.
         threshold: if one of two classes is rare in dev, the best one for F1 on the probability of `rare_class`.
         beats_constant: False if on dev the model is not clearly better than always giving one answer.
+        favours_rare: whether many of the mistakes, on train and on dev, come of giving rare classes too often.
     """
 
     errors: Mapping[str, Estimate]
@@ -69,6 +70,7 @@ class Decomposition(Result):
     threshold: Threshold | None = None
     rare_class: int | None = None
     beats_constant: bool = True
+    favours_rare: bool = False
 
     train_dev = _Entry("errors")
     test = _Entry("errors")

@@ -13,8 +13,12 @@ NO_BETTER = "better than always giving"
 NEEDS_OPTIMAL = "The train error may all be unavoidable. Give `optimal_error=` to tell."
 NEEDS_TRAIN_DEV = "To tell variance from mismatch, give `train_dev=`: see `hold_out`."
 
+_FAVOURS_RARE = (
+    "The model gives the rare classes far more often than they occur, as class weights or a balancing sampler make it, "
+    "so its error rate is no measure of bias. Measure with macro F1: `error=`."
+)
 _SUBSTANTIAL_SHARE = 0.25
-_SKEWED = 0.2  # the error of the commonest answer
+SKEWED = 0.2  # the error of the commonest answer
 _ROUNDING = 1e-12
 
 
@@ -41,6 +45,7 @@ class Measured:
     constant_answer_error: float = math.nan
     is_augmented: bool = False  # its examples change at random
     has_bad_examples: bool = False  # a few outputs are not finite, which is the inputs' doing
+    favours_rare: bool = False
     objection: str | None = None  # why no verdict may rest on it
     notes: Sequence[str] = ()
 
@@ -51,6 +56,7 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
     errors |= {name: split.error for name, split in splits.items()}
     augmented = [name for name, split in splits.items() if split.is_augmented]
     target = None if goals.target_error is None else float(goals.target_error)
+    favours_rare = splits["train"].favours_rare and splits["dev"].favours_rare
 
     def result(
         verdict: Verdict, gaps: Mapping[str, Estimate], causes: Sequence[str], notes: Sequence[str]
@@ -67,6 +73,7 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
             examples={name: split.examples for name, split in splits.items() if split.examples},
             metrics={name: split.metrics for name, split in splits.items() if split.metrics},
             beats_constant=not _is_no_better_than_constant(splits["dev"]),
+            favours_rare=favours_rare,
         )
 
     if broken := [split for split in splits.values() if not math.isfinite(split.error.value)]:
@@ -93,6 +100,9 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
     if target is not None and errors["dev"].value <= target + _ROUNDING:
         causes = ["overfit_to_dev"]
     notes += _rival_notes(gaps, causes, is_rate)
+    others = [name for name in causes if GAPS[name].upper != "train"]
+    if favours_rare and error_name == "error rate" and others != causes:
+        return result("withheld", gaps, others, [_FAVOURS_RARE, *notes])
     return result("withheld" if distorted else "gaps_found" if causes else "cant_tell", gaps, causes, notes)
 
 
@@ -165,12 +175,12 @@ def _notes(
     notes = []
     if _is_no_better_than_constant(measured):
         certainly = "no" if dev.value >= measured.constant_answer_error - _ROUNDING else "not clearly"
-        is_skewed = is_rate and measured.constant_answer_error < _SKEWED
+        is_skewed = is_rate and measured.constant_answer_error < SKEWED
         answer = "the commonest answer" if is_rate else "one constant answer"
         notes.append(
             f"On dev the model is {certainly} {NO_BETTER} {answer}, whose error is "
             f"{show(measured.constant_answer_error)}."
-            + (" If classes are skewed, measure with an F-score: `error=`." if is_skewed else "")
+            + (" If classes are skewed, measure with macro F1: `error=`." if is_skewed else "")
         )
     if "bias" in gaps:
         notes.append(NEEDS_OPTIMAL)

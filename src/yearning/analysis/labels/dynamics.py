@@ -7,6 +7,7 @@ import numpy as np
 from yearning.analysis.arrays import Array
 from yearning.analysis.labels.function import Beliefs, suspects
 from yearning.analysis.labels.result import LabelErrors
+from yearning.analysis.rebalancing import at_label_frequencies
 
 _FIELDS = [
     ("label", "<i4"),
@@ -56,7 +57,9 @@ class Dynamics:
             return None
         seen = self._sums[ids]
         labels, rivals = seen["label"].astype(np.int64), seen["rival"].astype(np.int64)
-        beliefs = Beliefs(labels, seen["in_label"] / seen["weight"], rivals, seen["in_rival"] / seen["weight"])
+        in_label, in_rival = seen["in_label"] / seen["weight"], seen["in_rival"] / seen["weight"]
+        fair = at_label_frequencies(labels, in_label, rivals, in_rival)
+        beliefs = Beliefs(labels, in_label + (in_rival - fair), rivals, fair)
         return suspects(beliefs, is_held_out=False, ids=ids)
 
     def to_text(self) -> str:

@@ -56,7 +56,7 @@ class Card(Result):
         if best.verdict in ("withheld", "diverged"):
             return "No verdict." if best.verdict == "withheld" else "No verdict: the model has diverged."
         if best.verdict == "met":
-            meeting = " that meets every limit" * bool(self.criteria.limits)
+            meeting = " that meets every limit" if self.criteria.limits else f" by {printable(self.criteria.metric)}"
             return f"The best model{meeting} is{when}." if when else "The model meets every limit."
         misses = "; ".join(
             f"{printable(limit.metric)} is {best.values[limit.metric].value:.4g}, not {limit}" for limit in best.unmet

@@ -1,0 +1,110 @@
+"""Everyday recipes whose errors look like a fault that they don't have."""
+
+import math
+
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from sklearn.metrics import f1_score
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import TensorDataset, WeightedRandomSampler
+from torchmetrics.classification import MulticlassF1Score
+
+import yearning as yn
+from tests.support import DEV, TRAIN, Classifier, blobs, diagnose, error_rate, loader, outputs, trainer, with_loss
+
+
+def advised(callback):
+    return [item.key for item in yn.load(callback.run_dir).advice.items]
+
+
+def skewed(n, seed, rare=1):
+    generator = torch.Generator().manual_seed(seed)
+    is_rare = torch.rand(n, generator=generator) < 0.05
+    inputs = torch.randn(n, 6, generator=generator) + 0.7 * is_rare.unsqueeze(1)
+    return TensorDataset(inputs, (is_rare == bool(rare)).long())
+
+
+def fit_skewed(how, train, dev, **options):
+    labels = train[:][1]
+    weights = 1 / labels.bincount()
+    torch.manual_seed(0)
+    weight = weights if how == "class weights" else None
+    module = with_loss(lambda self, batch: F.cross_entropy(self(batch[0]), batch[1], weight), nn.Linear(6, 2))
+    order = {"sampler": WeightedRandomSampler(weights[labels], len(train))} if how == "sampler" else {"shuffle": True}
+    callbacks = yn.ErrorDecomposition(**options), yn.ErrorAnalysis()
+    trainer(*callbacks, max_epochs=8).fit(module, loader(train, batch_size=100, **order), loader(dev, batch_size=500))
+    return module, *callbacks
+
+
+@pytest.mark.parametrize("how", ["sampler", "class weights"])
+def test_rebalancing_is_taken_neither_for_bias_nor_for_wrong_labels(how):
+    train = skewed(3_000, 0)
+    module, diagnosis, analysis = fit_skewed(how, train, skewed(1_000, 1))
+    assert error_rate(module, train) > 0.15  # three times that of never giving the rare class
+    assert (diagnosis.result.verdict, diagnosis.result.causes) == ("withheld", ())
+    assert "`error=`" in diagnosis.result.notes[0]
+    assert advised(diagnosis) in (["better_metric"], ["better_metric", "move_threshold"])
+    assert len(analysis.result.train_label_errors.indices) < 0.02 * len(train)
+
+
+def test_wrong_labels_are_still_found_under_rebalancing():
+    train = skewed(3_000, 0)
+    train.tensors[0][:10], train.tensors[1][:10] = 2.0 + 0.1 * torch.arange(10.0).unsqueeze(1), 0
+    suspects = fit_skewed("sampler", train, skewed(1_000, 1))[2].result.train_label_errors
+    drawn = {place for place in range(10) if not math.isnan(suspects.scores[place])}  # the sampler misses a few
+    assert (len(drawn) >= 8, drawn <= set(suspects.indices[:20])) == (True, True)
+
+
+def test_a_plain_fit_on_skewed_classes_is_not_taken_for_a_rebalanced_one():
+    assert not any(old.favours_rare for old in fit_skewed("plain", skewed(3_000, 0), skewed(1_000, 1))[1].history)
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_the_advised_metric_sees_the_rare_class_whichever_it_is(rare):
+    dev = skewed(1_000, 1, rare)
+    module, diagnosis, _ = fit_skewed("sampler", skewed(3_000, 0, rare), dev, error=MulticlassF1Score(2))
+    expected = 1 - f1_score(dev[:][1], outputs(module, dev)[0].argmax(1), average="macro")
+    assert (diagnosis.result.dev.value, diagnosis.result.verdict) == (pytest.approx(expected), "gaps_found")
+    assert ("move_threshold" in advised(diagnosis), "better_metric" in advised(diagnosis)) == (True, False)
+
+
+def test_a_class_of_no_weight_still_counts_but_an_ignored_one_does_not():
+    def fitted(**options):
+        module = with_loss(lambda self, batch: F.cross_entropy(self(batch[0]), batch[1], **options))
+        return module, diagnose(module).result
+
+    module, result = fitted(weight=torch.tensor([0.0, 1, 1]))
+    assert (result.dev.value, result.examples["dev"]) == (pytest.approx(error_rate(module, DEV)), len(DEV))
+    module, result = fitted(ignore_index=0)
+    kept = TensorDataset(*DEV[DEV[:][1] != 0])
+    assert (result.dev.value, result.examples["dev"]) == (pytest.approx(error_rate(module, kept)), len(kept))
+
+
+def test_testing_the_best_checkpoint_does_not_turn_variance_into_bias():
+    torch.manual_seed(0)
+    train, dev = (TensorDataset(data[:][0] + torch.randn(len(data), 6), data[:][1]) for data in (TRAIN, blobs(900, 5)))
+    module = Classifier(nn.Sequential(nn.Linear(6, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 3)))
+    callback = yn.ErrorDecomposition()
+    fitter = trainer(callback, ModelCheckpoint(monitor="val_loss"), max_epochs=40, enable_checkpointing=True)
+    fitter.fit(module, loader(train, batch_size=50, shuffle=True), loader(dev, batch_size=900))
+    before = advised(callback)
+    fitter.test(module, loader(blobs(300, 6), batch_size=300), ckpt_path="best", verbose=False)
+    assert callback.result.causes[0] == "bias"
+    assert advised(callback)[0] == before[0] == "more_data"
+
+
+def test_a_model_at_the_optimal_error_is_not_sent_to_collect_data():
+    def logistic(n, seed):
+        generator = torch.Generator().manual_seed(seed)
+        inputs = torch.randn(n, 6, generator=generator)
+        return TensorDataset(inputs, torch.bernoulli(torch.sigmoid(2 * inputs[:, 0]), generator=generator).long())
+
+    torch.manual_seed(0)
+    optimal = torch.sigmoid(-2 * torch.randn(100_000).abs()).mean().item()
+    callbacks = yn.ErrorDecomposition(optimal_error=optimal), yn.ErrorAnalysis()
+    train, dev = loader(logistic(4_000, 0), batch_size=64), loader(logistic(2_000, 1), batch_size=500)
+    trainer(*callbacks, max_epochs=4).fit(Classifier(nn.Linear(6, 2)), train, dev)
+    assert callbacks[1].result.slices.slices
+    assert advised(callbacks[0]) == []
