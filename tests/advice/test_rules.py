@@ -265,7 +265,7 @@ def test_a_model_that_has_learned_nothing_is_not_told_to_grow_first():
     assert ([item.key for item in advice.items], advice.skip) == (["start_learning", "bigger_model"], {})
 
 
-def test_a_slow_fit_that_is_gathering_speed_needs_more_steps():
+def test_a_slow_fit_whose_error_falls_needs_more_steps():
     slow = fit((0.86, 0.8, 0.69)) | {"training_loss": losses(lambda share: 2.3 - 0.04 * share)}
     assert keys(**slow)[0] == "train_longer"
 

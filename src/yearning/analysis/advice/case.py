@@ -83,10 +83,12 @@ class Case:
         gap: str | None = None,
         explains: tuple[str, ...] = (),
     ) -> Proposal:
-        """A gap can be larger than all that dev has to lose, as where dev is easier than train."""
         share = gain.value / self.room.value if self.room.value > 0 else 0.0
-        gain = self.room if gain.value > self.room.value > 0 else gain
-        return Proposal(key, tuple(said), gain, share, tier, self.is_rate, gap=gap, explains=explains)
+        return Proposal(key, tuple(said), self.capped(gain), share, tier, self.is_rate, gap=gap, explains=explains)
+
+    def capped(self, gain: Estimate) -> Estimate:
+        """A gap can be larger than all that dev has to lose, as where dev is easier than train."""
+        return self.room if gain.value > self.room.value > 0 else gain
 
     def end_of_fit(self) -> Decomposition | None:
         """The fit's last state, if these weights are an earlier checkpoint's, and fit train clearly less well."""

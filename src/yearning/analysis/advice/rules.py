@@ -16,13 +16,13 @@ from yearning.analysis.advice.case import BIAS, NOTICEABLE, SUBSTANTIAL, TO_DEV,
 from yearning.analysis.advice.evidence import Evidence
 from yearning.analysis.advice.remedies import CHECKS, MEASUREMENTS, REMEDIES
 from yearning.analysis.advice.result import Advice, Item, Question, Verdict
-from yearning.analysis.advice.trends import doublings_left, fall_of, has_barely_begun, pace_of
+from yearning.analysis.advice.trends import describe, doublings_left, fall_of, has_barely_begun, pace_of
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.decomposition.rules import SKEWED
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.gains.estimation import is_clear
 from yearning.analysis.review.sheet import MISLABELED, column_key
-from yearning.analysis.text import figure, phrase, printable
+from yearning.analysis.text import phrase, printable
 
 BRISK = 0.2  # of the bias, lost with each doubling of the steps
 WITHIN_REACH = 0.5  # of the bias, for all the further doublings together
@@ -192,7 +192,7 @@ def slices(case: Case) -> Iterator[Proposal]:
         causes = case.trusted.causes if case.trusted else ()
         is_a_symptom = is_a_class or any(name in BIAS for name in causes)
         tier = Tier.ALSO if is_a_symptom and not explains else Tier.CAUSE
-        gain = case.room if is_capped and item.gain.value > case.room.value else item.gain
+        gain = case.capped(item.gain) if is_capped else item.gain
         what = item.description
         proposals.append(Proposal("fix_slice", (said,), gain, share, tier, found.is_rate, what, None, explains))
     yield from sorted(proposals, key=lambda proposal: proposal.tier)[:2]
@@ -254,8 +254,7 @@ def gaps(case: Case) -> Iterator[Proposal]:
         # Stopping early trades variance for bias, so a checkpoint's bias says nothing of the model's size.
         note = f"These weights are an earlier checkpoint's, so this goes by the end of the fit, at step {end.step:,}."
         for item in gaps(Case(replace(case.evidence, decomposition=end))):
-            gain = case.room if item.gain and item.gain.value > case.room.value > 0 else item.gain
-            yield replace(item, evidence=(note, *item.evidence), gain=gain)
+            yield replace(item, evidence=(note, *item.evidence), gain=item.gain and case.capped(item.gain))
         return
     for name, gain in whole.gaps.items():
         # A train error that may all be unavoidable must not dwarf the other gaps.
@@ -308,18 +307,17 @@ def _against_bias(case: Case, said: list[str], gain: Estimate, gap: str) -> Iter
     losses, fall = case.evidence.training_loss, fall_of(case.evidence.training_loss)
     # Until the model beats the constant answer, its error stands still.
     pace = None if case.is_stuck else pace_of(case.evidence.history)
-    trend = _trend(fall, pace, is_rate=case.is_rate)
+    trend = describe(fall, pace, is_rate=case.is_rate)
     if fall is not None and fall < -STILL_FALLING and not (pace and pace > 0):
         yield case.proposal("fix_training", [*said, trend], gain, gap=gap)
         return
+    is_straight = has_barely_begun(losses, error_falls=pace is not None and pace >= BRISK / 2 * gain.value)
     if losses and (steps := losses[-1][0]) < TOO_FEW_STEPS:
         is_falling, trend = True, f"This is after only {steps} steps."
-    elif has_barely_begun(losses) and not case.evidence.has_decayed:  # a decay alone lowers the loss
+    elif is_straight and not case.evidence.has_decayed:  # a decay alone lowers the loss
         is_falling, trend = True, "The training loss is still falling as fast as it did at first."
     elif pace is not None:
-        left = doublings_left(losses)
-        brisk = BRISK / 2 if math.isinf(left) and not case.evidence.has_decayed else BRISK  # it is gathering speed
-        is_falling = pace >= brisk * gain.value and pace * left >= WITHIN_REACH * gain.value
+        is_falling = pace >= BRISK * gain.value and pace * doublings_left(losses) >= WITHIN_REACH * gain.value
     else:
         is_falling = (
             bool(case.curve and case.curve.verdict == "train_longer") if fall is None else fall >= STILL_FALLING
@@ -344,19 +342,6 @@ def _has_learned_nothing(case: Case) -> bool:
     if not (whole := case.whole) or whole.threshold or (case.is_rate and whole.dev.value < SKEWED):
         return False
     return case.is_stuck and (whole.dev - whole.train).bounds[0] <= 0
-
-
-def _trend(fall: float | None, pace: float | None, *, is_rate: bool) -> str:
-    trends = []
-    if fall is not None:
-        change = f"{'fell' if fall > 0 else 'rose'} by {abs(fall):.0%}" if abs(fall) > 0.005 else "hardly moved"
-        trends.append(f"the training loss {change}")
-    if pace is not None:
-        points = figure(pace, is_rate=is_rate).replace("%", " points")
-        trends.append(
-            f"the error fell by {points} for each doubling of the steps" if pace > 0 else "the error did not fall"
-        )
-    return f"Over the second half of the fit, {' and '.join(trends)}." if trends else ""
 
 
 def _against_variance(case: Case, said: list[str], gain: Estimate, gap: str | None) -> Iterator[Proposal]:

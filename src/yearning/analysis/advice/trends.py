@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from yearning.analysis.decomposition.result import Decomposition
+from yearning.analysis.text import figure
 
 Losses = Sequence[tuple[int, float]]
 
@@ -45,10 +46,27 @@ def doublings_left(training_loss: Losses) -> float:
     return later / (earlier - later) if earlier > later else math.inf
 
 
-def has_barely_begun(training_loss: Losses) -> bool:
-    """The loss has not halved, and falls nearly in a straight line: by twice as much with each doubling."""
+def has_barely_begun(training_loss: Losses, *, error_falls: bool) -> bool:
+    """The loss has not halved, and falls nearly in a straight line: by twice as much with each doubling.
+
+    A very slight fall is taken for noise, unless the error falls with it.
+    """
     first, quarter, half, last = _loss_at(training_loss, 0.1, 0.25, 0.5, 1)
-    return last > first / 2 > 0 and half - last >= _STRAIGHT * (quarter - half) >= _ABOVE_NOISE * last
+    least = 0 if error_falls else _ABOVE_NOISE * last
+    return last > first / 2 > 0 and half - last >= _STRAIGHT * (quarter - half) > least
+
+
+def describe(fall: float | None, pace: float | None, *, is_rate: bool) -> str:
+    trends = []
+    if fall is not None:
+        change = f"{'fell' if fall > 0 else 'rose'} by {abs(fall):.0%}" if abs(fall) > 0.005 else "hardly moved"
+        trends.append(f"the training loss {change}")
+    if pace is not None:
+        points = figure(pace, is_rate=is_rate).replace("%", " points")
+        trends.append(
+            f"the error fell by {points} for each doubling of the steps" if pace > 0 else "the error did not fall"
+        )
+    return f"Over the second half of the fit, {' and '.join(trends)}." if trends else ""
 
 
 def _loss_at(training_loss: Losses, *ends: float) -> list[float]:
