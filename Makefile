@@ -7,7 +7,7 @@ demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
 
 test: .venv/dev.installed browser
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-oldest: .venv/dev.installed browser
 	$(BIN)/pip install --quiet uv
@@ -15,7 +15,7 @@ test-oldest: .venv/dev.installed browser
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct -r pyproject.toml \
 		--extra audio --extra hf --extra ray
 	$(BIN)/uv pip install --quiet --python .venv/oldest --editable ".[dev]"
-	.venv/oldest/bin/pytest -n 2
+	.venv/oldest/bin/pytest -n 2 --dist worksteal
 
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh

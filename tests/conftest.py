@@ -1,9 +1,12 @@
 import logging
+import os
 
 import pytest
 import torch
 
-torch.set_num_threads(1)  # the tests run in several processes
+# The tests run in several processes, and start more. Thread pools would fight over the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 for namespace in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning"):
     logging.getLogger(namespace).setLevel(logging.ERROR)
 
