@@ -283,3 +283,11 @@ def test_the_wrong_side_of_a_boundary_is_no_kind_of_data():
     assert found.slices[0].description.startswith("label = ")
     advice = advise(Evidence(error_analysis=replace(review(0.1, 0.1), slices=found)))
     assert not any("label" in item.action for item in advice.items)
+
+
+def test_an_earlier_checkpoint_is_judged_by_the_end_of_the_fit_only_if_that_memorised():
+    early = whole(0.2, 0.21, 0.21, step=100)
+    memorised, better = whole(0.01, 0.22, 0.22, step=900), whole(0.01, 0.01, 0.01, step=900)
+    diverged = replace(early, errors=dict.fromkeys(early.errors, yn.Estimate(np.nan)), verdict="diverged", step=900)
+    firsts = [keys(decomposition=early, history=(early, end))[0] for end in (memorised, better, diverged)]
+    assert firsts == ["more_data", "bigger_model", "bigger_model"]

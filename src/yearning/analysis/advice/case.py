@@ -91,14 +91,16 @@ class Case:
         return self.room if gain.value > self.room.value > 0 else gain
 
     def end_of_fit(self) -> Decomposition | None:
-        """The fit's last state, if these weights are an earlier checkpoint's, and fit train clearly less well."""
+        """The fit's last state, if these weights are an earlier checkpoint's and the fit went on only to memorise."""
         now, history = self.evidence.decomposition, self.evidence.history
-        if not (now and history) or (now.train - history[-1].train).bounds[0] <= 0:
+        if not (now and history):
             return None
+        end = history[-1]
+        has_memorised = (now.train - end.train).bounds[0] > 0 >= (now.dev - end.dev).bounds[0]
         is_earlier = any(
             np.allclose([old.train.value, old.dev.value], [now.train.value, now.dev.value], 1e-3) for old in history
         )
-        return history[-1] if is_earlier else None
+        return end if is_earlier and has_memorised else None
 
     def explained(self, gain: Estimate, gaps: tuple[str, ...]) -> tuple[str, ...]:
         whole = self.trusted
