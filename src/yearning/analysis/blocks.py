@@ -15,12 +15,9 @@ class Table:
     has_header: bool = True
 
     @property
-    def columns(self) -> list[tuple[str, ...]]:
-        return [column for column in zip(*self.rows, strict=True) if any(column)]
-
-    @property
     def filled_rows(self) -> list[tuple[str, ...]]:
-        return list(zip(*self.columns, strict=True))
+        columns = filter(any, zip(*self.rows, strict=True))
+        return list(zip(*columns, strict=True))
 
     def __str__(self) -> str:
         lines = (

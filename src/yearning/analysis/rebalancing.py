@@ -13,6 +13,7 @@ from yearning.analysis.measures import Measurements
 _SUBSTANTIAL = 0.4  # of the mistakes
 _ABOVE_CHANCE = 0.1  # in mean recall
 _OVERRATED = 1.5  # a class's total probability, against its count
+_SETTLED = 1.02
 _ROUNDS = 50
 
 
@@ -42,7 +43,7 @@ def at_label_frequencies(labels: Array, in_label: Array, rivals: Array, in_rival
     due, scales, shifted = np.bincount(labels, both, width) + 1, np.ones(width), in_rival
     for done in range(_ROUNDS):
         excess = (np.bincount(labels, both - shifted, width) + np.bincount(rivals, shifted, width) + 1) / due
-        if excess.max() < (1.02 if done else _OVERRATED):
+        if excess.max() < (_SETTLED if done else _OVERRATED):
             break
         scales /= excess
         for_rival = scales[rivals] * in_rival

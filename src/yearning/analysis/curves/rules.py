@@ -15,7 +15,7 @@ from yearning.analysis.text import figure, printable
 
 _SUBSTANTIAL_SHARE = 0.25
 _FEWEST_FOR_PLATEAU = 100  # examples. With fewer, which ones were drawn matters more than how many
-_NOTICEABLE_SHARE = 0.05
+_NOTICEABLE_SHARE = 0.05  # of what dev has to lose, lost in the last fourfold growth
 _BRISK_SHARE = 0.15  # of the gap, closed by the last fourfold growth
 
 AUGMENTED = (

@@ -104,4 +104,4 @@ class ImportanceWeights(Result):
             title = f"features that differ ({len(self.features):,})"
             yield Table([[title, "distance", "shift in sd"], *shown])
         if self.verdict != "alike":
-            yield (f"Most like dev: training examples {', '.join(map(str, self.most_like_dev[:_SHOWN]))}")
+            yield f"Most like dev: training examples {', '.join(map(str, self.most_like_dev[:_SHOWN]))}"
