@@ -40,7 +40,9 @@ def test_callback_state(folder):
 def test_a_learning_curve_its_fits_and_its_callback_state(folder):
     stored = json.loads((folder / "learning_curve.json").read_text())["result"]
     curve = yn.results.Curve.from_dict(stored)
-    assert stored.items() <= curve.to_dict().items()
+    again = curve.to_dict()
+    assert all(old.items() <= new.items() for old, new in zip(stored.pop("runs"), again["runs"], strict=True))
+    assert stored.items() <= again.items()
     assert curve.forecast(600).high <= 1
     assert Run.from_dict(Store(folder, "learning_curve").load("size-32.repeat-0")) == curve.runs[0]
     (callback := yn.LearningCurve()).load_state_dict(json.loads((folder / "learning_curve_state.json").read_text()))

@@ -1,6 +1,7 @@
 """Everyday recipes whose errors look like a fault that they don't have."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -19,21 +20,21 @@ def advised(callback):
     return [item.key for item in yn.load(callback.run_dir).advice.items]
 
 
-def skewed(n, seed, rare=1):
+def skewed(n, seed, rare=1, apart=0.7):
     generator = torch.Generator().manual_seed(seed)
     is_rare = torch.rand(n, generator=generator) < 0.05
-    inputs = torch.randn(n, 6, generator=generator) + 0.7 * is_rare.unsqueeze(1)
+    inputs = torch.randn(n, 6, generator=generator) + apart * is_rare.unsqueeze(1)
     return TensorDataset(inputs, (is_rare == bool(rare)).long())
 
 
-def fit_skewed(how, train, dev, **options):
+def fit_skewed(how, train, dev, *callbacks, **options):
     labels = train[:][1]
     weights = 1 / labels.bincount()
     torch.manual_seed(0)
     weight = weights if how == "class weights" else None
     module = with_loss(lambda self, batch: F.cross_entropy(self(batch[0]), batch[1], weight), nn.Linear(6, 2))
     order = {"sampler": WeightedRandomSampler(weights[labels], len(train))} if how == "sampler" else {"shuffle": True}
-    callbacks = yn.ErrorDecomposition(**options), yn.ErrorAnalysis()
+    callbacks = callbacks or (yn.ErrorDecomposition(**options), yn.ErrorAnalysis())
     trainer(*callbacks, max_epochs=8).fit(module, loader(train, batch_size=100, **order), loader(dev, batch_size=500))
     return module, *callbacks
 
@@ -47,6 +48,28 @@ def test_rebalancing_is_taken_neither_for_bias_nor_for_wrong_labels(how):
     assert "`error=`" in diagnosis.result.notes[0]
     assert advised(diagnosis) in (["better_metric"], ["better_metric", "move_threshold"])
     assert len(analysis.result.train_label_errors.indices) < 0.02 * len(train)
+
+
+@pytest.mark.parametrize("how", ["sampler", "class weights"])
+def test_a_learning_curve_does_not_take_rebalancing_for_bias(how):
+    _, callback = fit_skewed(how, skewed(2_000, 0), skewed(1_000, 1), yn.LearningCurve(sizes=[0.25, 0.5], workers=1))
+    assert (callback.result.verdict, advised(callback)) == ("withheld", ["better_metric"])
+    assert "`error=`" in callback.result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "is_alone"),
+    [
+        (yn.ErrorDecomposition, True),
+        (partial(yn.ErrorDecomposition, target_error=0.01), False),
+        (partial(yn.LearningCurve, sizes=[0.25, 0.5], workers=1, budget="steps"), True),
+    ],
+)
+def test_a_class_too_rare_for_any_model_to_predict_asks_for_another_metric(make, is_alone):
+    """A linear model is the best there is for these data."""
+    _, callback = fit_skewed("plain", skewed(2_000, 0, apart=0.3), skewed(2_000, 1, apart=0.3), make())
+    assert advised(callback)[0] == "better_metric"
+    assert {"bigger_model", "train_longer"}.isdisjoint(advised(callback)) == is_alone
 
 
 def test_wrong_labels_are_still_found_under_rebalancing():

@@ -25,6 +25,7 @@ from yearning.analysis.decomposition.dev_sets import named_dev_sets
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.intervals import count_units
 from yearning.analysis.measures import Measure
+from yearning.analysis.rebalancing import favours_rare_classes
 from yearning.analysis.tasks import Task
 
 _GLANCE = 256
@@ -128,6 +129,7 @@ class Gauge:
             epochs=trainer.current_epoch,
             metrics={"train": train.by_name(named), "dev": dev.by_name(named)} if named else {},
             constant_answer_error=constant if math.isfinite(constant) else None,
+            favours_rare=favours_rare_classes(train) and favours_rare_classes(dev),
             augmented=self.augmented,
             dev_fingerprint=None if dev.split.is_random or not dev.split.has_index_ids else dev.split.fingerprint,
         )

@@ -62,7 +62,7 @@ class Case:
         self.is_stuck = whole is not None and not whole.beats_constant
 
         main, nothing = whole or curve, Estimate(0.0)
-        dev = whole.dev if whole else curve.dev[-1] if curve else Estimate(math.nan)
+        self.dev = dev = whole.dev if whole else curve.dev[-1] if curve else Estimate(math.nan)
         targets = (item.target_error for item in (whole, curve) if item and main and item.error_name == main.error_name)
         self.target = next((target for target in targets if target is not None), None)
         # Within the target, though perhaps not surely, there is nothing to fix.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from yearning.analysis.advice.case import BIAS, EXPLAINS, NOTICEABLE, SUBSTANTIAL, Case
 from yearning.analysis.decomposition.gaps import GAPS
-from yearning.analysis.decomposition.rules import NO_BETTER
+from yearning.analysis.misleading import NO_BETTER
 from yearning.analysis.result import OTHER_WEIGHTS, STALE
 from yearning.analysis.text import figure, phrase
 

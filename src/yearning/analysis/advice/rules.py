@@ -18,9 +18,9 @@ from yearning.analysis.advice.remedies import CHECKS, MEASUREMENTS, REMEDIES
 from yearning.analysis.advice.result import Advice, Item, Question, Verdict
 from yearning.analysis.advice.trends import describe, doublings_left, fall_of, has_barely_begun, pace_of
 from yearning.analysis.decomposition.result import Decomposition
-from yearning.analysis.decomposition.rules import SKEWED
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.gains.estimation import is_clear
+from yearning.analysis.misleading import SKEWED
 from yearning.analysis.review.sheet import MISLABELED, column_key
 from yearning.analysis.text import phrase, printable
 
@@ -98,16 +98,28 @@ def doubts(case: Case) -> Iterator[Proposal]:
     if card and (best := card.best or card).verdict == "not_met":
         unmet = ", ".join(f"{printable(limit.metric)} {limit}" for limit in best.unmet)
         yield Proposal("meet_limits", (card.headline,), tier=Tier.FIRST, what=unmet)
-    if whole and whole.favours_rare and whole.error_name == "error rate" and not case.is_good_enough:
-        said = ("Much of the error rate is the price of finding the rare classes, on train as on dev.",)
-        yield Proposal("better_metric", said, tier=Tier.FIRST, explains=BIAS)
-    elif whole and case.is_stuck and whole.threshold and whole.error_name == "error rate":
-        said = (f"Class {whole.rare_class} is so rare that never predicting it has about as little error.",)
-        yield Proposal("better_metric", said, tier=Tier.ALSO if whole.causes else Tier.FIRST)
+    yield from _blind_metric(case)
     if whole and "overfit_to_dev" in whole.causes:
         yield Proposal("fresh_dev", (case.gap_sentence("overfit_to_dev"),), tier=Tier.FIRST)
     if case.review and case.review.verdict == "eyeball_overfit":
         yield Proposal("new_eyeball", (case.review.headline,), tier=Tier.FIRST, what=str(case.review.draw + 1))
+
+
+def _blind_metric(case: Case) -> Iterator[Proposal]:
+    """Where classes are skewed, the error rate can show a bias that is not there."""
+    whole = case.whole
+    if not (main := whole or case.curve) or main.error_name != "error rate" or case.is_good_enough:
+        return
+    if main.favours_rare:
+        said = ("Much of the error rate is the price of finding the rare classes, on train as on dev.",)
+        yield Proposal("better_metric", said, tier=Tier.FIRST, explains=BIAS)
+    elif not main.beats_constant and (case.dev.value < SKEWED or (whole and whole.threshold)):
+        said = ("One class is so common that always predicting it has about as little error.",)
+        # Even the best model may do no better, unless an optimal error or a gap to dev says that it can.
+        has_cause = set(whole.causes) - {"bias"} if whole else main.verdict in ("high_variance", "both", "plateau")
+        is_first = not has_cause and case.dev.value < SKEWED
+        explains = ("bias",) if is_first and case.target is None else ()
+        yield Proposal("better_metric", said, tier=Tier.FIRST if is_first else Tier.ALSO, explains=explains)
 
 
 # Particular causes.
@@ -281,9 +293,8 @@ def curve_alone(case: Case) -> Iterator[Proposal]:
         return
     said = [curve.headline]
     if curve.verdict in ("high_bias", "both", "train_longer"):
-        yield case.proposal(
-            "train_longer" if curve.verdict == "train_longer" else "bigger_model", said, curve.train[-1]
-        )
+        key = "train_longer" if curve.verdict == "train_longer" else "bigger_model"
+        yield case.proposal(key, said, curve.train[-1], gap="bias")
     if curve.verdict in ("high_variance", "both", "plateau"):
         yield from _against_variance(case, [], curve.dev[-1] - curve.train[-1], None)
 

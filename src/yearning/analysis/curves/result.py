@@ -62,6 +62,17 @@ class Curve(Result):
         """Like `train_errors`."""
         return tuple(tuple(run.dev.value for run in row) for row in by_size(self.runs))
 
+    @property
+    def favours_rare(self) -> bool:
+        """Whether the largest fits give rare classes far too often, as class weights or a balancing sampler make it."""
+        return any(run.favours_rare for run in by_size(self.runs)[-1])
+
+    @property
+    def beats_constant(self) -> bool:
+        """False if the largest fits are not clearly better on dev than a model that ignores its input."""
+        constant = next((run.constant_answer_error for run in self.runs[::-1] if run.has_errors), None)
+        return constant is None or self.dev[-1].bounds[1] < constant
+
     def forecast(self, n: float) -> Estimate:
         """The dev error to expect from training the same way on `n` examples."""
         return self.forecaster.at(n)

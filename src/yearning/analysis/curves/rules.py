@@ -11,12 +11,14 @@ from yearning.analysis.curves.plan import Budget
 from yearning.analysis.curves.result import Curve, Verdict
 from yearning.analysis.curves.runs import Run, by_size, points
 from yearning.analysis.estimate import Estimate
-from yearning.analysis.text import figure, printable
+from yearning.analysis.misleading import FAVOURS_RARE, no_better_note
+from yearning.analysis.text import printable
 
 _SUBSTANTIAL_SHARE = 0.25
 _FEWEST_FOR_PLATEAU = 100  # examples. With fewer, which ones were drawn matters more than how many
 _NOTICEABLE_SHARE = 0.05  # of what dev has to lose, lost in the last fourfold growth
 _BRISK_SHARE = 0.15  # of the gap, closed by the last fourfold growth
+_ABOUT_THE_GAP = ("high_variance", "plateau")
 
 AUGMENTED = (
     "The training examples change from one read to the next, as random augmentation makes them, which distorts "
@@ -96,6 +98,8 @@ class _Reading:
         if self._only_the_largest_learned():
             return "withheld", [_UNTRAINED, *notes]
         verdict, reasons = self._from_shape()
+        if self.curve.favours_rare and self.curve.error_name == "error rate" and verdict not in _ABOUT_THE_GAP:
+            return "withheld", [FAVOURS_RARE, *notes]
         if self.target is not None and self.dev.bounds[0] <= self.target and self.room < self.target:
             notes.append("The target lies within the dev error's interval, so it may be met already.")
         return verdict, reasons + notes
@@ -173,14 +177,9 @@ class _Reading:
         return all(dev.bounds[1] >= self.constant for dev in self.devs[:-1])
 
     def _no_better_than_constant(self) -> list[str]:
-        if (constant := self.constant) is None or self.dev.bounds[1] < constant:
+        if self.constant is None or self.curve.beats_constant:
             return []
-        certainly = "no" if self.dev.value >= constant else "not clearly"
-        answer = "the commonest answer" if self.curve.is_rate else "one constant answer"
-        return [
-            f"On dev the model is {certainly} better than always giving {answer}, whose error is "
-            f"{figure(constant, is_rate=self.curve.is_rate)}."
-        ]
+        return [no_better_note(self.dev, self.constant, is_rate=self.curve.is_rate)]
 
 
 def _objection_to_errors(runs: Sequence[Run]) -> str | None:

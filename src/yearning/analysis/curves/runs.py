@@ -22,6 +22,7 @@ class Run:
         size: the examples asked for. `examples` is how many it got, which differs if groups are kept whole.
         metrics: `metrics[split][name]`, for the metrics that were asked for.
         constant_answer_error: the dev error of a model that ignores its input, where that can be told.
+        favours_rare: whether it gives rare classes far too often, on train and on dev, as class weights make it.
         augmented: the splits whose examples changed from one read to the next.
         failure: why there are no errors, if the fit failed or was stopped.
     """
@@ -35,6 +36,7 @@ class Run:
     epochs: int = 0
     metrics: Mapping[str, Mapping[str, Estimate]] = field(default_factory=dict)
     constant_answer_error: float | None = None
+    favours_rare: bool = False
     augmented: tuple[str, ...] = ()
     dev_fingerprint: str | None = None
     failure: str | None = None

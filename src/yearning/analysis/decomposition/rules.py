@@ -7,18 +7,13 @@ from dataclasses import dataclass, field
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
 from yearning.analysis.decomposition.result import Decomposition, Verdict
 from yearning.analysis.estimate import Estimate, check_level
+from yearning.analysis.misleading import FAVOURS_RARE, no_better_note
 from yearning.analysis.text import figure
 
-NO_BETTER = "better than always giving"
 NEEDS_OPTIMAL = "The train error may all be unavoidable. Give `optimal_error=` to tell."
 NEEDS_TRAIN_DEV = "To tell variance from mismatch, give `train_dev=`: see `hold_out`."
 
-_FAVOURS_RARE = (
-    "The model gives the rare classes far more often than they occur, as class weights or a balancing sampler make it, "
-    "so its error rate is no measure of bias. Measure with macro F1: `error=`."
-)
 _SUBSTANTIAL_SHARE = 0.25
-SKEWED = 0.2  # the error of the commonest answer
 _ROUNDING = 1e-12
 
 
@@ -102,7 +97,7 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
     notes += _rival_notes(gaps, causes, is_rate)
     others = [name for name in causes if GAPS[name].upper != "train"]
     if favours_rare and error_name == "error rate" and others != causes:
-        return result("withheld", gaps, others, [_FAVOURS_RARE, *notes])
+        return result("withheld", gaps, others, [FAVOURS_RARE, *notes])
     return result("withheld" if distorted else "gaps_found" if causes else "cant_tell", gaps, causes, notes)
 
 
@@ -174,14 +169,7 @@ def _notes(
     train, dev, optimal = errors["train"], errors["dev"], errors.get("optimal")
     notes = []
     if _is_no_better_than_constant(measured):
-        certainly = "no" if dev.value >= measured.constant_answer_error - _ROUNDING else "not clearly"
-        is_skewed = is_rate and measured.constant_answer_error < SKEWED
-        answer = "the commonest answer" if is_rate else "one constant answer"
-        notes.append(
-            f"On dev the model is {certainly} {NO_BETTER} {answer}, whose error is "
-            f"{show(measured.constant_answer_error)}."
-            + (" If classes are skewed, measure with macro F1: `error=`." if is_skewed else "")
-        )
+        notes.append(no_better_note(dev, measured.constant_answer_error, is_rate=is_rate))
     if "bias" in gaps:
         notes.append(NEEDS_OPTIMAL)
     if "variance_or_mismatch" in gaps:
