@@ -10,10 +10,22 @@ from sklearn.metrics import f1_score
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import TensorDataset, WeightedRandomSampler
-from torchmetrics.classification import MulticlassF1Score
+from torchmetrics.classification import BinaryF1Score, MulticlassF1Score, MultilabelF1Score
 
 import yearning as yn
-from tests.support import DEV, TRAIN, Classifier, blobs, diagnose, error_rate, loader, outputs, trainer, with_loss
+from tests.support import (
+    ACCELERATOR,
+    DEV,
+    TRAIN,
+    Classifier,
+    blobs,
+    diagnose,
+    error_rate,
+    loader,
+    outputs,
+    trainer,
+    with_loss,
+)
 
 
 def advised(callback):
@@ -31,7 +43,7 @@ def fit_skewed(how, train, dev, *callbacks, **options):
     labels = train[:][1]
     weights = 1 / labels.bincount()
     torch.manual_seed(0)
-    weight = weights if how == "class weights" else None
+    weight = weights.to(ACCELERATOR) if how == "class weights" else None
     module = with_loss(lambda self, batch: F.cross_entropy(self(batch[0]), batch[1], weight), nn.Linear(6, 2))
     order = {"sampler": WeightedRandomSampler(weights[labels], len(train))} if how == "sampler" else {"shuffle": True}
     callbacks = callbacks or (yn.ErrorDecomposition(**options), yn.ErrorAnalysis())
@@ -48,6 +60,46 @@ def test_rebalancing_is_taken_neither_for_bias_nor_for_wrong_labels(how):
     assert "`error=`" in diagnosis.result.notes[0]
     assert advised(diagnosis) in (["better_metric"], ["better_metric", "move_threshold"])
     assert len(analysis.result.train_label_errors.indices) < 0.02 * len(train)
+
+
+def yes_or_no(scores, labels, weight):
+    return F.binary_cross_entropy_with_logits(scores[..., 1], labels.float(), pos_weight=weight[1])
+
+
+def tagging(scores, labels, weight):
+    return F.cross_entropy(scores.flatten(0, 1), labels.flatten(), weight)
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape", "metric", "average"),
+    [
+        (yes_or_no, (4,), MultilabelF1Score(4), "macro"),
+        (yes_or_no, (2, 2), BinaryF1Score(), "micro"),
+        (tagging, (4,), MulticlassF1Score(2), "macro"),
+    ],
+    ids=["labels", "masks", "tokens"],
+)
+def test_rebalancing_is_seen_where_an_example_has_many_answers(loss, shape, metric, average):
+    train, dev = (
+        TensorDataset(x.view(-1, *shape, 6), y.view(-1, *shape)) for x, y in (skewed(4_000, 0)[:], skewed(2_000, 1)[:])
+    )
+
+    def fitted(weight, **options):
+        weights = torch.tensor([1.0, weight], device=ACCELERATOR)
+        module = with_loss(lambda self, batch: loss(self(batch[0]), batch[1], weights), nn.Linear(6, 2))
+        return module, diagnose(module, train, dev, {"max_epochs": 4}, **options)
+
+    assert not fitted(1)[1].result.favours_rare
+    _, callback = fitted(19, optimal_error=0.04)
+    assert (callback.result.verdict, advised(callback)) == ("withheld", ["better_metric"])
+
+    module, callback = fitted(19, error=metric)
+    scores, labels = outputs(module, dev)
+    if loss is tagging:
+        expected = f1_score(labels.flatten(), scores.argmax(-1).flatten(), average=average)
+    else:
+        expected = f1_score(labels.flatten(1), scores[..., 1].flatten(1) > 0, average=average)
+    assert callback.result.dev.value == pytest.approx(1 - expected)
 
 
 @pytest.mark.parametrize("how", ["sampler", "class weights"])
@@ -98,7 +150,7 @@ def test_a_class_of_no_weight_still_counts_but_an_ignored_one_does_not():
         module = with_loss(lambda self, batch: F.cross_entropy(self(batch[0]), batch[1], **options))
         return module, diagnose(module).result
 
-    module, result = fitted(weight=torch.tensor([0.0, 1, 1]))
+    module, result = fitted(weight=torch.tensor([0.0, 1, 1], device=ACCELERATOR))
     assert (result.dev.value, result.examples["dev"]) == (pytest.approx(error_rate(module, DEV)), len(DEV))
     module, result = fitted(ignore_index=0)
     kept = TensorDataset(*DEV[DEV[:][1] != 0])

@@ -12,6 +12,11 @@ FAVOURS_RARE = (
 _ROUNDING = 1e-12
 
 
+def counts_mistakes(error_name: str) -> bool:
+    """A plain error rate, of examples, labels or tokens, in which the common classes drown the rare ones."""
+    return error_name.startswith("error rate")
+
+
 def no_better_note(dev: Estimate, constant: float, *, is_rate: bool) -> str:
     """`constant` is the error of a model that ignores its input."""
     certainly = "no" if dev.value >= constant - _ROUNDING else "not clearly"

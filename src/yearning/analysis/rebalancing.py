@@ -18,9 +18,12 @@ _ROUNDS = 50
 
 
 def favours_rare_classes(measured: Measurements) -> bool:
-    """Whether much of the error is answers moved from common classes to rare ones. Plain models lean the other way."""
+    """Whether much of the error is answers moved from common classes to rare ones. Plain models lean the other way.
+
+    Tokens count one by one; the labels of a multilabel task, or the pixels of a mask, count together as yes and no.
+    """
     outcomes = measured.outcomes
-    if measured.task.name not in ("binary", "multiclass") or np.isnan(outcomes.error).any() or not len(outcomes.label):
+    if measured.task.name in ("regression", "sequences") or np.isnan(outcomes.error).any() or not len(outcomes.label):
         return False
     labels, predictions = outcomes.label.astype(np.int64), outcomes.prediction.astype(np.int64)
     if min(labels.min(), predictions.min()) < 0:

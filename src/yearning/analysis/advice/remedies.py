@@ -56,7 +56,8 @@ REMEDIES = {
     ),
     "better_metric": Remedy(
         "Measure with a metric that sees the rare classes",
-        "yn.ErrorDecomposition(error=torchmetrics.classification.MulticlassF1Score(num_classes))  # macro F1",
+        "from torchmetrics.classification import MulticlassF1Score  # or MultilabelF1Score; BinaryF1Score for masks\n"
+        "yn.ErrorDecomposition(error=MulticlassF1Score(num_classes))",
         "The optimal and target errors must then be in its terms.",
     ),
     "match_dev": Remedy(

@@ -20,7 +20,7 @@ from yearning.analysis.advice.trends import describe, doublings_left, fall_of, h
 from yearning.analysis.decomposition.result import Decomposition
 from yearning.analysis.estimate import Estimate
 from yearning.analysis.gains.estimation import is_clear
-from yearning.analysis.misleading import SKEWED
+from yearning.analysis.misleading import SKEWED, counts_mistakes
 from yearning.analysis.review.sheet import MISLABELED, column_key
 from yearning.analysis.text import phrase, printable
 
@@ -108,13 +108,13 @@ def doubts(case: Case) -> Iterator[Proposal]:
 def _blind_metric(case: Case) -> Iterator[Proposal]:
     """Where classes are skewed, the error rate can show a bias that is not there."""
     whole = case.whole
-    if not (main := whole or case.curve) or main.error_name != "error rate" or case.is_good_enough:
+    if not (main := whole or case.curve) or not counts_mistakes(main.error_name) or case.is_good_enough:
         return
     if main.favours_rare:
         said = ("Much of the error rate is the price of finding the rare classes, on train as on dev.",)
         yield Proposal("better_metric", said, tier=Tier.FIRST, explains=BIAS)
     elif not main.beats_constant and (case.dev.value < SKEWED or (whole and whole.threshold)):
-        said = ("One class is so common that always predicting it has about as little error.",)
+        said = ("One answer is so common that always giving it has about as little error.",)
         # Even the best model may do no better, unless an optimal error or a gap to dev says that it can.
         has_cause = set(whole.causes) - {"bias"} if whole else main.verdict in ("high_variance", "both", "plateau")
         is_first = not has_cause and case.dev.value < SKEWED

@@ -11,7 +11,7 @@ from yearning.analysis.curves.plan import Budget
 from yearning.analysis.curves.result import Curve, Verdict
 from yearning.analysis.curves.runs import Run, by_size, points
 from yearning.analysis.estimate import Estimate
-from yearning.analysis.misleading import FAVOURS_RARE, no_better_note
+from yearning.analysis.misleading import FAVOURS_RARE, counts_mistakes, no_better_note
 from yearning.analysis.text import printable
 
 _SUBSTANTIAL_SHARE = 0.25
@@ -98,7 +98,7 @@ class _Reading:
         if self._only_the_largest_learned():
             return "withheld", [_UNTRAINED, *notes]
         verdict, reasons = self._from_shape()
-        if self.curve.favours_rare and self.curve.error_name == "error rate" and verdict not in _ABOUT_THE_GAP:
+        if self.curve.favours_rare and counts_mistakes(self.curve.error_name) and verdict not in _ABOUT_THE_GAP:
             return "withheld", [FAVOURS_RARE, *notes]
         if self.target is not None and self.dev.bounds[0] <= self.target and self.room < self.target:
             notes.append("The target lies within the dev error's interval, so it may be met already.")

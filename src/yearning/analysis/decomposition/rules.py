@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from yearning.analysis.decomposition.gaps import GAPS, SPLIT_TITLES, measurable
 from yearning.analysis.decomposition.result import Decomposition, Verdict
 from yearning.analysis.estimate import Estimate, check_level
-from yearning.analysis.misleading import FAVOURS_RARE, no_better_note
+from yearning.analysis.misleading import FAVOURS_RARE, counts_mistakes, no_better_note
 from yearning.analysis.text import figure
 
 NEEDS_OPTIMAL = "The train error may all be unavoidable. Give `optimal_error=` to tell."
@@ -96,7 +96,7 @@ def judge(splits: Mapping[str, Measured], goals: Goals, error_name: str, *, is_r
         causes = ["overfit_to_dev"]
     notes += _rival_notes(gaps, causes, is_rate)
     others = [name for name in causes if GAPS[name].upper != "train"]
-    if favours_rare and error_name == "error rate" and others != causes:
+    if favours_rare and counts_mistakes(error_name) and others != causes:
         return result("withheld", gaps, others, [FAVOURS_RARE, *notes])
     return result("withheld" if distorted else "gaps_found" if causes else "cant_tell", gaps, causes, notes)
 
