@@ -21,7 +21,7 @@ def snippets(page):
 
 
 @pytest.mark.filterwarnings("ignore:.*no `validation_step`")
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.stem)
 def test_snippets_run(page):
     names = {} if page.stem == "README" else stand_ins.common() | stand_ins.PAGES.get(page.stem, dict)()
     for language, code in snippets(page):

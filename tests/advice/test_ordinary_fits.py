@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from sklearn.metrics import f1_score
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import TensorDataset, WeightedRandomSampler
+from torch.utils.data import Subset, TensorDataset, WeightedRandomSampler
 from torchmetrics.classification import BinaryF1Score, MulticlassF1Score, MultilabelF1Score
 
 import yearning as yn
@@ -143,6 +143,31 @@ def test_the_advised_metric_sees_the_rare_class_whichever_it_is(rare):
     expected = 1 - f1_score(dev[:][1], outputs(module, dev)[0].argmax(1), average="macro")
     assert (diagnosis.result.dev.value, diagnosis.result.verdict) == (pytest.approx(expected), "gaps_found")
     assert ("move_threshold" in advised(diagnosis), "better_metric" in advised(diagnosis)) == (True, False)
+
+
+@pytest.mark.parametrize("train_examples", ["all", 100])
+def test_data_sorted_by_class_is_to_be_shuffled(train_examples):
+    inputs, labels = blobs(600, 0)[:]
+    by_class = TensorDataset(inputs[labels.argsort()], labels.sort().values)
+
+    def fitted(data, **order):
+        torch.manual_seed(0)
+        trainer(callback := yn.ErrorDecomposition(train_examples=train_examples)).fit(
+            Classifier(), loader(data, **order), loader(DEV)
+        )
+        return callback
+
+    unshuffled, shuffled = fitted(yn.hold_out(by_class, 60)[0]), fitted(by_class, shuffle=True)
+    assert advised(unshuffled)[0] == "shuffle"
+    assert {"bigger_model", "train_longer"}.isdisjoint(advised(unshuffled))
+    assert shuffled.result.dev.high < unshuffled.result.dev.low
+    in_runs_of_four = torch.randperm(150).repeat_interleave(4) * 4 + torch.arange(600) % 4
+    for fine in (
+        shuffled,
+        fitted(Subset(by_class, in_runs_of_four.tolist())),
+        fitted(by_class, batch_size=1, batch_sampler=torch.randperm(600).view(-1, 20).tolist()),
+    ):
+        assert "shuffle" not in advised(fine)
 
 
 def test_a_class_of_no_weight_still_counts_but_an_ignored_one_does_not():

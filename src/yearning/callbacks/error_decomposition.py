@@ -161,6 +161,8 @@ class ErrorDecomposition(Tracker[Decomposition]):
         self._evaluations = evaluations
         if self._runtime.stage == "fit":
             self._course.flush(trainer)
+            if self._train is None:  # one that was given may be in another order
+                self._course.note_order(trainer, evaluations["train"])
         with reporting("log its results"):
             scalars.log(trainer, self._scalars(result))
             if board := self._board():

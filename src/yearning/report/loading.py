@@ -136,6 +136,7 @@ def run_of(
         training_loss=losses,
         has_decayed=rates[-1] < max(rates) / 2,
         frozen_share=frozen_share,
+        is_in_label_order=bool(fit.get("is_in_label_order")),
         is_one_dev=not (reviewed and decomposed) or bool(reviewed & decomposed),
         is_finished=is_finished,
         results=results,

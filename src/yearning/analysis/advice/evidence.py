@@ -21,6 +21,7 @@ class Evidence:
         training_loss: (step, mean loss since the point before).
         has_decayed: whether the learning rate ended below half of its highest.
         frozen_share: of the parameters, those that were not being trained at the end.
+        is_in_label_order: whether training met one class after another, unshuffled.
         is_one_dev: False if the error analysis is of other examples than the decomposition's dev.
         is_finished: False if the fit was killed or failed, or is still going.
     """
@@ -37,5 +38,6 @@ class Evidence:
     training_loss: tuple[tuple[int, float], ...] = ()
     has_decayed: bool = False
     frozen_share: float = 0.0
+    is_in_label_order: bool = False
     is_one_dev: bool = True
     is_finished: bool = True

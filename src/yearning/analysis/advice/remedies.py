@@ -19,6 +19,10 @@ REMEDIES = {
         "L.Trainer(overfit_batches=1)  # it should fit one batch; try a tenth of the learning rate, and ten times it",
         "If it does fit one batch, check that the inputs are scaled, match their labels, and hold the answer.",
     ),
+    "shuffle": Remedy(
+        "Shuffle the training data",
+        "DataLoader(train, batch_size, shuffle=True)",
+    ),
     "train_longer": Remedy(
         "Train longer, or with a higher learning rate",
         "L.Trainer(max_epochs=4 * max_epochs)  # stretch any learning rate schedule to match",

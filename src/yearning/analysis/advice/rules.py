@@ -98,6 +98,9 @@ def doubts(case: Case) -> Iterator[Proposal]:
     if card and (best := card.best or card).verdict == "not_met":
         unmet = ", ".join(f"{printable(limit.metric)} {limit}" for limit in best.unmet)
         yield Proposal("meet_limits", (card.headline,), tier=Tier.FIRST, what=unmet)
+    if case.evidence.is_in_label_order and case.room.bounds[0] > 0 and not case.is_good_enough:
+        said = ("Training meets one class after another, so the model ends each epoch leaning to the last ones.",)
+        yield Proposal("shuffle", said, tier=Tier.FIRST, explains=BIAS)
     yield from _blind_metric(case)
     if whole and "overfit_to_dev" in whole.causes:
         yield Proposal("fresh_dev", (case.gap_sentence("overfit_to_dev"),), tier=Tier.FIRST)
