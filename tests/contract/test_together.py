@@ -2,7 +2,6 @@
 
 import collections
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -15,7 +14,16 @@ from torchmetrics import MeanMetric
 
 import yearning as yn
 from tests.contract.subjects import as_one_token, labels_as_sequences
-from tests.contract.together import WHOLE, Reseeded, are_equal, check_figures, everything, fit, interventions
+from tests.contract.together import (
+    WHOLE,
+    Reseeded,
+    are_equal,
+    check_figures,
+    everything,
+    fit,
+    fit_on_a_full_disk,
+    interventions,
+)
 from tests.support import DEV
 
 
@@ -86,13 +94,8 @@ def test_a_killed_fit_reports_what_it_has_and_resumes_to_the_same_end():
 
 
 def test_a_full_disk_costs_neither_the_training_nor_the_results(capsys):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    fill = LambdaCallback(on_train_epoch_start=lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1])))
-    with pytest.warns(UserWarning, match="yearning could not"):  # noqa: PT031
-        try:
-            module = fit(callbacks := everything(0), fill)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.warns(UserWarning, match="yearning could not"):
+        module = fit_on_a_full_disk(callbacks := everything(0))
     assert "The error rate on dev is" in capsys.readouterr().out
     assert not any(map(Path.is_file, Path().rglob("*")))  # no half-written file
     assert are_equal(module, fit(interventions()))

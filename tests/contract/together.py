@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import signal
 
 import lightning as L
@@ -42,6 +43,15 @@ def fit(callbacks, *others, module=Reseeded, ckpt_path=None, **options):
     fitter = trainer(*callbacks.values(), *others, **{"max_epochs": 4} | options)
     fitter.fit(fitted := module(), loader(TRAIN), loader(DEV), ckpt_path=ckpt_path)
     return fitted
+
+
+def fit_on_a_full_disk(callbacks, **options):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    fill = LambdaCallback(on_train_epoch_start=lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1])))
+    try:
+        return fit(callbacks, fill, **options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def are_equal(first, second):

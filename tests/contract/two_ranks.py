@@ -218,6 +218,11 @@ def all_together(ddp):
     module = together.fit(callbacks := together.everything(seed=1), **ddp)
     assert together.are_equal(module, alone)
     together.check_figures(callbacks, rank_zeros_copy(module))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "yearning could not")
+        module = together.fit_on_a_full_disk(callbacks := together.everything(seed=2), **ddp)
+    assert together.are_equal(module, alone)
+    together.check_figures(callbacks, rank_zeros_copy(module))
 
 
 def results_reach_the_parent(ddp):
