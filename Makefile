@@ -38,7 +38,11 @@ lint: .venv/dev.installed
 benchmark: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks $(PAIRS)
 
+# audiomentations, a peer in the benchmarks, needs an older NumPy and soxr.
+.venv/benchmarks.installed: UNPINNED = numpy|soxr
+
 .venv/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	grep -Ev '^($(UNPINNED))==' constraints.txt > .venv/constraints.txt
+	$(BIN)/pip install --quiet --constraint .venv/constraints.txt --editable ".[$*]"
 	touch $@

@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 
 import pytest
@@ -7,6 +8,8 @@ import torch
 # The tests run in several processes, and start more. Thread pools would fight over the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# As a script's own imports are, or every worker of a DataLoader would spend seconds on them.
+multiprocessing.set_forkserver_preload(["lightning", "yearning._runtime.runtime"])
 for namespace in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning"):
     logging.getLogger(namespace).setLevel(logging.ERROR)
 

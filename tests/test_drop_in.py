@@ -91,11 +91,15 @@ def test_a_step_that_shifts_its_labels():
     assert_read_correctly(module, wrap=lambda data: Examples(data, lambda x, y: (x, y + 1)))
 
 
-@pytest.mark.filterwarnings("ignore:.*script:DeprecationWarning")
-def test_parameters_used_without_a_module_and_a_scripted_net():
+def test_parameters_used_without_a_module():
     assert_read_correctly(
         with_loss(lambda self, b: F.cross_entropy(b[0] @ self.net.weight.T, b[1]), nn.Linear(6, 3, False))
     )
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="only older versions of torch can script")
+@pytest.mark.filterwarnings("ignore:.*script:DeprecationWarning")
+def test_a_scripted_net():
     assert_read_correctly(Classifier(torch.jit.script(Classifier().net)))
 
 

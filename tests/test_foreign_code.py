@@ -239,7 +239,7 @@ def test_train_is_measured_without_its_random_transforms(train_steps, dev_steps)
     assert curve.result.train[-1].value == pytest.approx(diagnosis.result.train.value)
     assert "measured without Random" in str(diagnosis.result)
     assert whole.transform.transforms == train_steps
-    assert all(map(torch.equal, module.parameters(), fit().parameters()))
+    assert all(map(torch.equal, module.parameters(), fit().parameters(), strict=True))
 
 
 @pytest.mark.parametrize(

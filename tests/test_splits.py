@@ -183,10 +183,14 @@ def test_a_sorted_training_set_is_mixed_for_a_model_that_uses_batch_statistics()
     assert diagnose(module, D.Subset(data, data[:][1].argsort().tolist()), planted(64, 1, 0)).result.train.value < 0.1
 
 
+def in_a_worker(x, y):
+    return x, y + D.get_worker_info().id
+
+
 @pytest.mark.parametrize("kind", [Examples, Stream])
 def test_a_dataset_that_can_be_read_only_in_a_worker(kind):
     def wrap(data):
-        return loader(kind(Examples(data, lambda x, y: (x, y + D.get_worker_info().id))), num_workers=1)
+        return loader(kind(Examples(data, in_a_worker)), num_workers=1)
 
     result = diagnose(module := Classifier(), wrap(TRAIN), wrap(DEV), fit={"max_epochs": 1}).result
     assert errors_of(result) == pytest.approx(true_errors(module, train=TRAIN, dev=DEV))

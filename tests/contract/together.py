@@ -55,7 +55,7 @@ def fit_on_a_full_disk(callbacks, **options):
 
 
 def are_equal(first, second):
-    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values(), strict=True))
 
 
 def by_source(module, part):

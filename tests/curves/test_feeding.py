@@ -80,14 +80,15 @@ def test_groups_are_kept_together(how):
         assert np.isin(speakers, speakers[rows]).sum() == len(rows) == size
 
 
+def doubled(examples):
+    x, y = default_collate(examples)
+    return [2 * x, y]
+
+
 def test_loader_settings_carry_over():
     class Own(DataLoader):
         def __init__(self, dataset):
             super().__init__(dataset, 12, collate_fn=doubled, drop_last=True, num_workers=1, persistent_workers=True)
-
-    def doubled(examples):
-        x, y = default_collate(examples)
-        return [2 * x, y]
 
     _, (fit, _) = watch(train=Own(SKEWED), sizes=[30], fit={"max_epochs": 1})
     assert [len(x) for x, _ in fit.batches] == [12, 12]

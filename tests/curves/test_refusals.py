@@ -156,7 +156,7 @@ def test_the_callback_refuses_before_training(case, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fitter.fit(module, case.get("train", loader(TRAIN)), case.get("dev", loader(DEV)))
     assert fitter.global_step == 0
-    assert all(map(torch.equal, before, module.state_dict().values()))
+    assert all(map(torch.equal, before, module.state_dict().values(), strict=True))
     assert not Path("best.pt").exists()
 
 

@@ -89,9 +89,10 @@ def test_a_stopped_sweep_leaves_no_worker_keeps_its_fits_and_resumes(how):
     process = start("draw(resume_dir='sweep')")
     assert soon(lambda: len(list(Path.cwd().glob("*.ran"))) == 3)
     workers = psutil.Process(process.pid).children(recursive=True)
+    count = sum("resource_tracker" not in " ".join(worker.cmdline()) for worker in workers)
     os.killpg(process.pid, signal.SIGINT) if how == "Ctrl-C" else process.kill()
     process.communicate(timeout=30)
-    assert len(workers) == 2
+    assert count == 2
     assert soon(lambda: all(map(is_gone, workers)))
     assert [path.name for path in Path("sweep").rglob("size*")] == ["size-128.repeat-0.json"]
 

@@ -35,11 +35,15 @@ class Failing(Classifier):
 @pytest.mark.parametrize("backend", ["fork", "spawn"])
 def test_points_do_not_depend_on_the_workers(backend):
     class Local(Classifier):  # no worker can import this
-        pass
+        def on_train_end(self):
+            if os.getpid() != parent:
+                Path(f"{os.getpid()}.worker").touch()
 
+    parent = os.getpid()
     train = loader(Examples(TRAIN), shuffle=True, num_workers=int(backend == "fork"))
     assert draw(Local, train, repeats=2, workers=2, backend=backend) == draw(Local, train, repeats=2)
-    assert not [child for child in psutil.Process().children() if "tracker" not in " ".join(child.cmdline())]
+    assert not any(psutil.pid_exists(int(path.stem)) for path in Path().glob("*.worker"))
+    assert len(list(Path().glob("*.worker"))) == 2
 
 
 def test_forked_workers_with_several_threads_after_the_parent_has_used_its_own():
@@ -177,6 +181,22 @@ def test_augmented_data_and_global_numbers_are_compared_too(monkeypatch):
         resume(0.1)
 
 
+def test_a_classes_annotations_are_no_code_of_the_recipe():
+    def annotated(**options):
+        class Own(Classifier):
+            width: int
+
+        return draw(Own, **options)
+
+    def plain(**options):
+        class Own(Classifier):
+            pass
+
+        return draw(Own, **options)
+
+    assert annotated(resume_dir="sweep") == plain(resume_dir="sweep")
+
+
 def test_a_new_random_start_may_resume_but_other_pretrained_weights_may_not():
     draw(module := Classifier(), sizes=[32], resume_dir="sweep")
     assert all(draw(Classifier(), sizes=[32], resume_dir="sweep").runs[0].has_errors for _ in range(5))
@@ -248,7 +268,7 @@ def local_ray(monkeypatch, tmp_path_factory):
     # Without a cluster config Ray asks the clouds' metadata servers where it is, even with its statistics off.
     monkeypatch.setenv("HOME", str(home := tmp_path_factory.mktemp("home")))
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    import ray
+    ray = pytest.importorskip("ray")
 
     options = {"include_dashboard": False, "object_store_memory": 2**28, "log_to_driver": False}
     context = ray.init("local", num_cpus=2, num_gpus=0, _node_ip_address="127.0.0.1", **options)

@@ -7,7 +7,6 @@ import random
 from collections import namedtuple
 from dataclasses import dataclass
 
-import kornia.augmentation
 import lightning as L
 import pytest
 import torch
@@ -120,6 +119,8 @@ def test_p_zero_and_noise_that_adds_nothing_are_bit_identical(name):
 
 
 def test_any_callable_plugs_in_with_a_stream_of_its_own():
+    kornia = pytest.importorskip("kornia")
+
     def run(seed):
         torch.manual_seed(7)
         chain = [kornia.augmentation.RandomErasing(p=1), lambda x: x.mul_(2), lambda x, generator: x + 1]
@@ -131,6 +132,13 @@ def test_any_callable_plugs_in_with_a_stream_of_its_own():
     assert not torch.equal(run(0), run(1))
     assert not torch.equal(*run(0))
     assert (images == 1).all()
+
+
+def test_a_noises_annotations_may_name_what_only_a_type_checker_imports():
+    def add_one(values: Unimported, generator: Unimported):  # noqa: F821
+        return values + 1
+
+    assert heard([torch.zeros(4, 6)], add_one)[0].eq(1).all()
 
 
 def test_two_callbacks_apply_in_their_order_with_their_own_noise():

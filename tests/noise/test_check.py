@@ -69,7 +69,7 @@ def test_the_errors_are_those_under_noise_added_by_hand_and_a_control_costs_no_w
         assert errors[name] == pytest.approx(
             error_rate(model, tones.DEV, lambda x, m=model: m(x + 3 * tones.tone(1500, 128)))
         )
-    assert all(map(torch.equal, module.state_dict().values(), without.state_dict().values()))
+    assert all(map(torch.equal, module.state_dict().values(), without.state_dict().values(), strict=True))
 
 
 def test_a_check_that_cannot_run_leaves_training_all_the_recordings():

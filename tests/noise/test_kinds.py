@@ -97,7 +97,7 @@ def test_the_snr_is_exact_on_each_examples_own_samples_and_padding_stays(kind, t
 
 def test_a_range_of_snrs_is_drawn_evenly():
     batch = torch.randn(500, 200)
-    measured = list(map(snr_db, batch, background([hiss(900)], snr_db=(0, 20))(batch, generator=seeded())))
+    measured = list(map(snr_db, batch, background([hiss(900)], snr_db=(0, 20))(batch, generator=seeded()), strict=True))
     assert stats.kstest(measured, stats.uniform(0, 20).cdf).pvalue > 0.01
 
 
@@ -121,7 +121,7 @@ def test_silent_files_and_stretches_give_way_to_another_draw(memory_mb):
     write("noise/one burst.wav", np.concatenate([np.zeros(20 * RATE), hiss(50), np.zeros(20 * RATE)]))
     batch = torch.cat([torch.randn(30, 400), torch.zeros(1, 400)])
     noisy = background("noise", memory_mb=memory_mb)(batch, generator=seeded())
-    assert list(map(snr_db, batch[:-1], noisy[:-1])) == pytest.approx([5] * 30, abs=0.01)
+    assert list(map(snr_db, batch[:-1], noisy[:-1], strict=True)) == pytest.approx([5] * 30, abs=0.01)
     assert not noisy[-1].any()
 
 

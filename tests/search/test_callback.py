@@ -55,7 +55,7 @@ def test_a_fine_tune_needs_no_glue_and_trains_as_without_it(kind):
         return module
 
     module = fit(callback := yn.OptimizationVerification(generate=OPTIONS, every_n_epochs=2, widths=[4]))
-    assert all(map(torch.equal, module.parameters(), fit().parameters()))
+    assert all(map(torch.equal, module.parameters(), fit().parameters(), strict=True))
     assert [(result.epoch, len(result.widths)) for result in callback.history] == [(1, 0), (3, 0), (4, 2)]
     references = [module.tokenizer(text).input_ids for text in TEXTS]
     expected = yn.verify_search(module.model, TEXTS, references, tokenizer=module.tokenizer, generate=OPTIONS)

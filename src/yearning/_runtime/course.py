@@ -9,8 +9,8 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
-from torch.utils.data import BatchSampler, SequentialSampler
 
+from yearning._runtime.data.recipe import is_in_dataset_order
 from yearning._runtime.tally import Evaluation
 
 _BATCHES_A_POINT = 50
@@ -27,7 +27,7 @@ class Course:
         self._is_in_label_order = False
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Course":
+    def from_dict(data: Mapping[str, Any]) -> Course:
         course = Course()
         course._points, course._frozen_share = list(data["training_loss"]), data.get("frozen_share", 0.0)
         course._is_in_label_order = data.get("is_in_label_order", False)
@@ -49,9 +49,8 @@ class Course:
 
     def note_order(self, trainer: Trainer, train: Evaluation) -> None:
         """Whether training meets one class after another, as it does with a folder for each class and no shuffling."""
-        batches = getattr(trainer.train_dataloader, "batch_sampler", None)
-        is_sequential = type(batches) is BatchSampler and type(batches.sampler) is SequentialSampler
-        if is_sequential and train.task.name in ("binary", "multiclass") and train.split.has_index_ids:
+        is_unshuffled = is_in_dataset_order(trainer.train_dataloader)
+        if is_unshuffled and train.task.name in ("binary", "multiclass") and train.split.has_index_ids:
             labels = train.outcomes.label[np.argsort(train.split.ids[train.outcomes.stored > 0])]
             by_chance = len(labels) * (1 - np.square(np.unique(labels, return_counts=True)[1] / len(labels)).sum())
             # The first bound serves a sample of many classes; the second lets labels repeat within a batch.

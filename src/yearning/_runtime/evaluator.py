@@ -102,7 +102,7 @@ class Evaluator:
                 else (predictions[: batch.keep], targets[: batch.keep])
             )
 
-        def read_altered(alter: Alteration) -> Generator[Pair, None, None]:
+        def read_altered(alter: Alteration) -> Generator[Pair]:
             position = job.split.start
             with closing(job.split.batches()) as batches:
                 for batch in batches:

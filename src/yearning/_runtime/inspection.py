@@ -91,7 +91,7 @@ class Inspection:
                             )
                     except NotFiniteError:
                         return None
-        return list(map(decoded, verifiers, runs))
+        return list(map(decoded, verifiers, runs, strict=True))
 
     def _portions(self, split: Split, decoder: Any, prepare: Any) -> Iterator[tuple[Any, list[Any]]]:
         """The user's own functions get the loader's batches. For a Hugging Face model they are sorted anew."""

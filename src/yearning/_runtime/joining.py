@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from yearning._runtime.data.batches import Batch
 from yearning._runtime.data.split import Split
+from yearning._runtime.kinds import is_kind
 from yearning._runtime.pooling import is_slow_pooling
 from yearning._runtime.reading.reader import Pair
 
@@ -21,7 +22,7 @@ class Joiner:
     def __init__(self, module: nn.Module, read_a_batch: Callable[[], Pair], rows: int) -> None:
         with _ByteCounter() as counter:
             predictions, _ = read_a_batch()
-        is_hidden = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+        is_hidden = any(is_kind(part, "ScriptModule") for part in module.modules())
         # Half precision rounds differently at another batch size, by enough to change predictions.
         is_exact = isinstance(predictions, Tensor) and not counter.saw_half_precision
         # A mode that listens to torch turns off the fast path of attention.
@@ -30,7 +31,7 @@ class Joiner:
         )
         self._rows = min(_MOST_BYTES * rows // (counter.bytes + 1), _MOST_ROWS) if is_exact and not is_hidden else 0
 
-    def read(self, split: Split, read: Callable[[Batch], Pair]) -> Generator[Pair, None, None]:
+    def read(self, split: Split, read: Callable[[Batch], Pair]) -> Generator[Pair]:
         """What `read` gives for this rank's share of the split."""
         if (joined := split.joined_batches(self._rows)) is not None:
             with closing(split.batches()) as batches:
@@ -39,7 +40,7 @@ class Joiner:
             with suppress(Exception):  # the model may take one batch size only
                 first = read(next(joined))
             # Checked on every pass: an untrained model may hide that an example's output depends on its batch.
-            if first is not None and all(map(_starts_with, first, alone)):
+            if first is not None and all(map(_starts_with, first, alone, strict=True)):
                 yield first
                 yield from map(read, joined)
                 return

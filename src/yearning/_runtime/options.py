@@ -31,7 +31,7 @@ class Options:
         if self.task not in (None, *get_args(TaskName)):
             raise ValueError(f"`task` is {self.task!r}. Choose from {', '.join(get_args(TaskName))}.")
 
-    def completed_by(self, others: Sequence["Options"]) -> "Options":
+    def completed_by(self, others: Sequence[Options]) -> Options:
         """Fill in what was left out from the first callback that gives it for the same outputs."""
         options = self
         for other in others:

@@ -56,5 +56,5 @@ class _BeforeWrites(TorchFunctionMode):
 def _memory(item: Any) -> int:
     try:
         return item.untyped_storage().data_ptr() if isinstance(item, Tensor) else 0
-    except (RuntimeError, NotImplementedError):  # sparse, nested and quantised tensors have no plain storage
+    except RuntimeError, NotImplementedError:  # sparse, nested and quantised tensors have no plain storage
         return 0

@@ -3,15 +3,13 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed
 from lightning.pytorch import Trainer
 from torch import nn
 
 from yearning._runtime.kinds import is_kind
-
-Value = TypeVar("Value")
 
 _SHARDING = ("DeepSpeedStrategy", "FSDPStrategy", "ModelParallelStrategy", "XLAStrategy")
 
@@ -30,7 +28,7 @@ class Ranks:
     rank: int = 0
     size: int = 1
 
-    def gather(self, work: Callable[[], Value]) -> list[Value]:
+    def gather[Value](self, work: Callable[[], Value]) -> list[Value]:
         """Run `work` on every rank and return all the results. If it fails on one, it raises on all.
 
         Anything that may fail on one rank alone must run in here, and must not itself communicate.
@@ -51,7 +49,7 @@ class Ranks:
                 raise RuntimeError(f"On rank {rank}: {message}")
         return [value for value, _ in reports]
 
-    def from_first(self, work: Callable[[], Value]) -> Value:
+    def from_first[Value](self, work: Callable[[], Value]) -> Value:
         """Run `work` on rank 0 alone, and return its result on every rank."""
         return self.gather(lambda: [work()] if self.rank == 0 else [])[0][0]
 

@@ -74,7 +74,7 @@ class Snapshot:
 
     def _keep_module(self, module: nn.Module) -> None:
         self._keep_container(vars(module))
-        if isinstance(module, torch.jit.ScriptModule):  # its flag lives outside `vars`
+        if is_kind(module, "ScriptModule"):  # its flag lives outside `vars`
             self._undo.append(functools.partial(setattr, module, "training", module.training))
         arrays: list[Tensor] = list(module.buffers(recurse=False))
         # Merge-on-eval LoRA rewrites weights in `train(False)`; `Embedding(max_norm)` does on every call.
@@ -94,7 +94,7 @@ class Snapshot:
             return of.values() if isinstance(of, dict) else of
 
         def undo() -> None:
-            if len(container) != len(saved) or any(map(operator.is_not, values(container), values(saved))):
+            if len(container) != len(saved) or any(map(operator.is_not, values(container), values(saved), strict=True)):
                 container.clear()
                 (container.extend if isinstance(container, list | deque) else container.update)(saved)
 

@@ -27,7 +27,7 @@ class CountMetric:
     average: Literal["binary", "micro", "macro", "weighted"]
 
     @staticmethod
-    def matching(metric: Metric, task: Task) -> "CountMetric | None":
+    def matching(metric: Metric, task: Task) -> CountMetric | None:
         """The equivalent of a torchmetrics metric, or None if it needs more than predicted classes."""
         kind = type(metric)
         family = next((name for name in ("Binary", "Multiclass") if kind.__name__.startswith(name)), "")

@@ -18,7 +18,7 @@ class Estimate:
         """The interval, which for an exact value is that value twice."""
         return (self.value, self.value) if self.low is None or self.high is None else (self.low, self.high)
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: Estimate) -> Estimate:
         """The difference of two independent estimates, by Newcombe's square-and-add rule.
 
         Each side of the result is built from the matching sides of the inputs, so skewed intervals
@@ -32,7 +32,7 @@ class Estimate:
         above = math.hypot(high - self.value, other.value - other_low)
         return Estimate(value, value - below, value + above)
 
-    def __mul__(self, other: "Estimate") -> "Estimate":
+    def __mul__(self, other: Estimate) -> Estimate:
         """The product of two independent estimates that are not negative: `__sub__`'s rule, on their logarithms."""
         value = self.value * other.value
         if self.low is None and other.low is None:

@@ -41,7 +41,7 @@ def mean_estimate(
         return Estimate(value, 0.0, 1.0 if is_rate else math.inf)
 
     rates = totals / sizes
-    best, worst = max(2 * rates.min() - value, 0.0), 2 * rates.max() - value
+    best, worst = max(2 * float(rates.min()) - value, 0.0), 2 * float(rates.max()) - value
     if is_rate:
         # The fewer units show a mistake, the less is known about how bad a unit can be.
         worst = min(max(worst, 1 / (1 + np.count_nonzero(rates))), 1.0)

@@ -89,7 +89,7 @@ class BlockedMetric:
             with self._speaking_for_the_metric():
                 merged = without(_WHOLE)
             merges = np.allclose([merged[key] for key in values], list(values.values()), 1e-3, 1e-5, True)
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             merges = False
         if not merges:
             return {key: Estimate(value) for key, value in values.items()}

@@ -28,7 +28,7 @@ class Outcomes:
         return len(self.error)
 
     @staticmethod
-    def of_tensors(task: Task, predictions: Tensor, targets: Tensor, store: Array) -> "Outcomes":
+    def of_tensors(task: Task, predictions: Tensor, targets: Tensor, store: Array) -> Outcomes:
         """Score a batch. `store` (n,) says which examples keep their predictions and labels."""
         scored = score(task, predictions, targets)
         count = scored.counted.sum(1)
@@ -51,13 +51,13 @@ class Outcomes:
         )
 
     @staticmethod
-    def of_sequences(predictions: Sequence[Any], targets: Sequence[Any]) -> "Outcomes":
+    def of_sequences(predictions: Sequence[Any], targets: Sequence[Any]) -> Outcomes:
         wrong = [not same_answer(*pair) for pair in zip(predictions, targets, strict=True)]
         ones, unknown = np.ones(len(wrong), np.int32), _unknown(len(wrong))
         return Outcomes(np.array(wrong, np.float32), ones, unknown, unknown, ones, _texts(predictions), _texts(targets))
 
     @staticmethod
-    def join(parts: Sequence["Outcomes"]) -> "Outcomes":
+    def join(parts: Sequence[Outcomes]) -> Outcomes:
         names = (field.name for field in fields(Outcomes))
         return Outcomes(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 

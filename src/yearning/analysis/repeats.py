@@ -36,4 +36,4 @@ def tell_examples_apart(labels: Array) -> bool:
     numbers = codes(labels[:20_000]).astype(np.uint16)
     orders = (numbers, np.random.default_rng(0).permutation(numbers), np.sort(numbers))
     given, shuffled, in_order = (len(zlib.compress(order.tobytes())) for order in orders)
-    return given > 0.8 * shuffled and (given > 1.5 * in_order or numbers.max() > len(numbers) / 2)
+    return bool(given > 0.8 * shuffled and (given > 1.5 * in_order or numbers.max() > len(numbers) / 2))

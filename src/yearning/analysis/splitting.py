@@ -2,7 +2,7 @@
 
 from collections.abc import Sized
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset, IterableDataset, Subset
@@ -10,10 +10,8 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 from yearning.analysis.arrays import Array, codes, per_example
 from yearning.analysis.ordering import balanced_order
 
-Example = TypeVar("Example")
 
-
-class Part(Subset[Example]):
+class Part[Example](Subset[Example]):
     """A `Subset` that remembers its examples' groups, so that intervals respect them unasked."""
 
     def __init__(self, dataset: Dataset[Example], indices: Array, groups: Array | None) -> None:
@@ -21,7 +19,7 @@ class Part(Subset[Example]):
         self.groups = None if groups is None else groups[indices]
 
 
-def hold_out(
+def hold_out[Example](
     dataset: Dataset[Example], size: int | float, *, stratify: Any = None, groups: Any = None, seed: int = 0
 ) -> tuple[Part[Example], Part[Example]]:
     """Split a dataset into `(rest, held)`. The split depends on `seed` alone, so every rank gets the same.

@@ -203,7 +203,7 @@ class Observer(Callback, ABC):
         state = cast(dict[str, Any], super().__getstate__())
         return {name: value for name, value in state.items() if name != "_runtime"} | {"_led": []}
 
-    def _join(self, runtime: Runtime, siblings: list["Observer"]) -> None:
+    def _join(self, runtime: Runtime, siblings: list[Observer]) -> None:
         self._receive()
         number = siblings.index(self) + 1
         self._label = self._name or ("" if number == 1 else str(number))
@@ -247,7 +247,7 @@ class Observer(Callback, ABC):
         took = time.monotonic() - start
         self._next_save = time.monotonic() + max(_SECONDS_BETWEEN_SAVES, took / _MOST_TIME_SAVING)
 
-    def _conclude(self, news: list["Observer"], *, is_finished: bool) -> None:
+    def _conclude(self, news: list[Observer], *, is_finished: bool) -> None:
         """One summary for all the callbacks. If the folder has failed, it comes from what they hold."""
         folder, run, where, stems = self._run_dir, None, "", [observer._saved_as for observer in news]
         with reporting("advise"), undisturbed():

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
@@ -13,10 +13,8 @@ from yearning._runtime.runtime import Follower
 from yearning.analysis.result import OTHER_WEIGHTS, STALE
 from yearning.callbacks._observer import Observer
 
-Kind = TypeVar("Kind", bound=Any)  # a result with `notes`, `epoch` and `step`
 
-
-class Tracker(Observer, Generic[Kind]):
+class Tracker[Kind: Any](Observer):  # a `Kind` of result has `notes`, `epoch` and `step`
     _kind: type[Kind]
 
     def __init__(self, options: Options, *, name: str | None, verbose: bool) -> None:

@@ -110,7 +110,7 @@ class LossWeighting(Observer, Weigher):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_errors": None}
 
-    def _new_client(self, stage: str) -> "LossWeighting | None":
+    def _new_client(self, stage: str) -> LossWeighting | None:
         return self if stage == "fit" and not self._only_trains else None
 
     def _start(self, *, afresh: bool) -> None:

@@ -127,7 +127,7 @@ class OptimizationVerification(Tracker[Verification]):
                 board.add_bounds(views.shares(result, self._section))
                 views.add_text(board, result, self._section)
 
-    def _new_client(self, stage: str) -> "OptimizationVerification | None":
+    def _new_client(self, stage: str) -> OptimizationVerification | None:
         return None if stage == "test" else self
 
     def _start(self, *, afresh: bool) -> None:

@@ -51,7 +51,7 @@ class Recording(ABC):
             return self.stretch(count, 0)
         return self.read(min(self.first_sound, self.frames - count), count)
 
-    def __deepcopy__(self, memo: object) -> "Recording":
+    def __deepcopy__(self, memo: object) -> Recording:
         return self
 
 
@@ -69,7 +69,7 @@ class InMemory(Recording):
 class OnDisk(Recording):
     """Opened for each read, so that it holds no file and can go to other processes."""
 
-    def __init__(self, file: "AudioFile") -> None:
+    def __init__(self, file: AudioFile) -> None:
         self._file = file
         super().__init__(str(file.path), file.frames)
         self.read(max(self.frames - 16, 0), min(16, self.frames))  # a cut-off download fails here

@@ -80,7 +80,7 @@ def course_of(folder: Path) -> tuple[bool | None, list[str]]:
     try:
         document = read_document(folder / ADVICE)
         return bool(document["is_finished"]), list(map(str, document.get("latest", ())))
-    except (RunError, LookupError, TypeError):
+    except RunError, LookupError, TypeError:
         return None, []
 
 

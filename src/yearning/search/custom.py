@@ -67,7 +67,7 @@ class _CustomBatch(Batch):
             self._depth = max(map(_depth, sequences))
         scores = self._model.score(rows_of(self._inputs, list(places)), list(sequences))
         self.is_half_precision |= isinstance(scores, Tensor) and scores.element_size() < 4
-        return list(map(self._hypothesis, sequences, _one_each(scores, len(sequences), "score")))
+        return list(map(self._hypothesis, sequences, _one_each(scores, len(sequences), "score"), strict=True))
 
     def reference(self, place: int, given: Any) -> Reference:
         return Reference(given, [given])

@@ -53,6 +53,6 @@ def _is_onednn_faster() -> bool:
             min(timeit.repeat(partial(linear, rows, weight), number=2, repeat=7))
             for linear in (nn.functional.linear, _linear)
         )
-    except (AttributeError, RuntimeError, NotImplementedError):  # this build of torch lacks it
+    except AttributeError, RuntimeError, NotImplementedError:  # this build of torch lacks it
         return False
     return usual > _LEAST_GAIN * other

@@ -28,7 +28,7 @@ def refuse_what_cannot_be_placed(needs: dict[str, int]) -> None:
 
 def run_on_ray(
     work: Work, jobs: Sequence[Job], device: torch.device, workers: int, threads: int
-) -> Generator[tuple[Job, Message], None, None]:
+) -> Generator[tuple[Job, Message]]:
     """Closing the generator cancels the jobs under way."""
     import ray
 

@@ -1,6 +1,5 @@
 """`ceiling_analysis` and `ablation`: change the parts of a system, and see what each is worth."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from yearning._runtime.isolation import undisturbed
 from yearning._runtime.refit import signature
 from yearning._runtime.refit.description import setting
-from yearning.analysis.arguments import check_count
+from yearning.analysis.arguments import check_count, parameters_of
 from yearning.analysis.gains.design import Order, design
 from yearning.analysis.gains.estimation import Score, Scores
 from yearning.analysis.gains.result import Gains
@@ -200,7 +199,7 @@ class _Work:
 
     def score(self, trial: Trial) -> Score:
         names, seed = trial
-        keywords = {"seed": seed} if _takes_a_seed(self.evaluate) else {}
+        keywords = {"seed": seed} if "seed" in parameters_of(self.evaluate) else {}
         device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
         try:
             with undisturbed(seed=seed, device=device):
@@ -212,10 +211,3 @@ class _Work:
     def __call__(self, trial: Trial, device: torch.device, report: Report) -> dict[str, Any]:
         score = self.score(trial)
         return {"changed": trial[0], "values": score.values.tolist(), "variance": score.variance}
-
-
-def _takes_a_seed(function: Evaluate) -> bool:
-    try:
-        return "seed" in inspect.signature(function).parameters
-    except ValueError:  # a built-in, such as a dict's `get`
-        return False

@@ -36,7 +36,7 @@ class Message(NamedTuple):
         return json.dumps(self)
 
     @staticmethod
-    def from_json(text: str | bytes) -> "Message":
+    def from_json(text: str | bytes) -> Message:
         return Message(*json.loads(text))
 
 

@@ -25,7 +25,7 @@ from yearning.sweeps.jobs import Job, Message, Work, attempt
 
 def run_in_processes(
     work: Work, jobs: Sequence[Job], devices: Sequence[torch.device], threads: int, *, fork: bool
-) -> Generator[tuple[Job, Message], None, None]:
+) -> Generator[tuple[Job, Message]]:
     """A worker for each entry of `devices`. Closing the generator ends them all."""
     with contextlib.ExitStack() as undo:
         load: Callable[[], Work] = partial(_forked, work)
@@ -84,7 +84,7 @@ class _Worker:
         try:
             if self.pipe.poll():
                 return Message.from_json(self.pipe.recv_bytes())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self._process.join(1)
             is_alive = False
         if is_alive:

@@ -53,9 +53,7 @@ class Sweep:
                     self._keep(job, message)
                 bar.update(job, message)
 
-    def _messages(
-        self, jobs: Sequence[Job], show: Callable[[Job, Message], None]
-    ) -> Generator[tuple[Job, Message], None, None]:
+    def _messages(self, jobs: Sequence[Job], show: Callable[[Job, Message], None]) -> Generator[tuple[Job, Message]]:
         crew, threads = self.crew, self.crew.threads or torch.get_num_threads()
         if crew.backend == "ray":
             return run_on_ray(self.work, jobs, crew.devices[0], len(crew.devices), threads)
@@ -65,7 +63,7 @@ class Sweep:
 
     def _run_here(
         self, jobs: Sequence[Job], threads: int, show: Callable[[Job, Message], None]
-    ) -> Generator[tuple[Job, Message], None, None]:
+    ) -> Generator[tuple[Job, Message]]:
         def run(job: Job) -> Message:
             own = attempt(self.work, job, self.crew.devices[0], lambda message: show(job, message))
             messages = self.ranks.gather(lambda: own)

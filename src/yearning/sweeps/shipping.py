@@ -23,7 +23,7 @@ class Parcel(NamedTuple):
     arrays: list[Any]  # buffers, not copies
 
     @staticmethod
-    def of(work: Any, *, least_shared_bytes: int = 1) -> "Parcel":
+    def of(work: Any, *, least_shared_bytes: int = 1) -> Parcel:
         """Classes and functions of the main script or a notebook go by value, so no worker imports the script."""
         arrays: list[Any] = []
 
@@ -62,7 +62,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(item) is torch.UntypedStorage and item.device.type == "cpu":
             return _storage, (torch.empty(0, dtype=torch.uint8).set_(item).numpy(),)
         if type(item) is np.memmap and isinstance(item.base, mmap.mmap):
-            order = "F" if np.isfortran(item) else "C"
+            order = "F" if item.flags.fnc else "C"
             return np.memmap, (item.filename, item.dtype, "c", item.offset, item.shape, order)
         if is_kind(item, "Trainer") and hasattr(item, "fit_loop"):  # reached through a collate method's DataModule
             return type(None), ()

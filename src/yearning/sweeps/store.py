@@ -18,7 +18,7 @@ class Store:
         self.folder, self._fits = folder, folder / f"{name}.fits"
 
     @staticmethod
-    def to_resume(resume_dir: str | Path, name: str) -> "Store":
+    def to_resume(resume_dir: str | Path, name: str) -> Store:
         """A folder that doesn't exist yet is a fresh start, so that one script serves a job and its restarts."""
         folder = Path(resume_dir).expanduser().absolute()
         store = Store(folder.parent if folder.name == f"{name}.fits" else folder, name)

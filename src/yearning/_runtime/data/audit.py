@@ -37,7 +37,9 @@ class Auditor:
         if splits == self._splits:
             return self._findings
         if not self._splits:
-            self._is_redrawn = self._differs("train", train) and any(map(self._differs, held, held.values()))
+            self._is_redrawn = self._differs("train", train) and any(
+                map(self._differs, held, held.values(), strict=True)
+            )
         trained_on, train_hashes = catalog.trained_on(), train.population_hashes()
         findings = {
             name: _overlap(name, split, train, _count_trained_on(split, train, trained_on), train_hashes)

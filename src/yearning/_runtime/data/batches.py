@@ -153,7 +153,7 @@ def row_digests(parts: list[Any], rows: int) -> Array:
             contents: Any = np.ascontiguousarray(array).reshape(rows, -1)
         else:
             contents = [repr(value).encode() for value in array]
-        results = list(map(xxh3_64_intdigest, contents, results))
+        results = list(map(xxh3_64_intdigest, contents, results, strict=True))
     return np.array(results, np.uint64)
 
 

@@ -80,10 +80,12 @@ class IndexedSplit(Split):
         self.start = sum(counts[: ranks.rank])
         self.ids = self._indices if self.has_index_ids else np.arange(sum(counts))
 
-    def batches(self) -> Generator[Batch, None, None]:
+    def batches(self) -> Generator[Batch]:
         with self._fetcher.undisturbed():
             rest = self._fetcher.batches([self._filled(batch) for batch in self._share[len(self._cache) :]])
-            yield from map(Batch, itertools.chain(map(copied, self._cache), rest), self._rows, self._kept_rows())
+            yield from map(
+                Batch, itertools.chain(map(copied, self._cache), rest), self._rows, self._kept_rows(), strict=True
+            )
 
     def joined_batches(self, most_rows: int) -> Iterator[Batch] | None:
         count = most_rows // self._recipe.batch_size
@@ -97,7 +99,7 @@ class IndexedSplit(Split):
         else:
             return None
         sizes = [sum(self._rows[run]) for run in runs]
-        return map(Batch, parts, sizes, sizes)
+        return map(Batch, parts, sizes, sizes, strict=True)
 
     def probe_batches(self) -> list[Batch]:
         total, size = len(self._indices), self._recipe.batch_size
@@ -190,7 +192,7 @@ class IndexedSplit(Split):
         return np.array(hashes[: len(positions)], np.uint64), keeps_order, sum(self._kept_rows())
 
     def _kept_rows(self) -> list[int]:
-        return list(map(min, self._rows, map(len, self._share)))
+        return list(map(min, self._rows, map(len, self._share), strict=True))
 
     def _filled(self, positions: Array) -> Array:
         return np.resize(positions, self._recipe.batch_size) if self._recipe.full_batches else positions
@@ -221,4 +223,4 @@ def _evenly(population: Array, count: int, strata: Array) -> Array:
     shuffled = np.random.default_rng(0).permutation(population)
     shuffled = shuffled[np.argsort(strata[shuffled], kind="stable")]
     turns = np.arange(len(shuffled)) - np.searchsorted(strata[shuffled], strata[shuffled])
-    return np.sort(shuffled[np.argsort(turns, kind="stable")[:count]])
+    return np.asarray(np.sort(shuffled[np.argsort(turns, kind="stable")[:count]]))

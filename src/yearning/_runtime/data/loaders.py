@@ -17,7 +17,7 @@ Stage = Literal["fit", "validate", "test"]
 class Loaders:
     """Those of one stage. Validating and testing go on with the last fit's, which the Trainer forgets."""
 
-    def __init__(self, trainer: Trainer, stage: Stage, earlier: "Loaders | None") -> None:
+    def __init__(self, trainer: Trainer, stage: Stage, earlier: Loaders | None) -> None:
         self._trainer = trainer
         self.stage = stage
         self._found: dict[str, Any] = {}

@@ -33,7 +33,7 @@ class Recipe:
     workers: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(loader: Any) -> "Recipe":
+    def of(loader: Any) -> Recipe:
         if not isinstance(loader, DataLoader) or loader.batch_sampler is None:
             return Recipe()
         batch_size = getattr(loader.batch_sampler, "batch_size", 1)

@@ -47,7 +47,7 @@ class Split(ABC):
         return len(self.ids)
 
     @abstractmethod
-    def batches(self) -> Generator[Batch, None, None]:
+    def batches(self) -> Generator[Batch]:
         """This rank's share, in batches that the caller may change. Close the iterator after use."""
 
     @abstractmethod
@@ -73,7 +73,7 @@ class Split(ABC):
     @abstractmethod
     def drop_cache(self) -> None: ...
 
-    def is_same_data_as(self, train: "Split") -> bool:
+    def is_same_data_as(self, train: Split) -> bool:
         is_same_size = len(self) == train.population
         return is_same_size and (self.source is train.source or count_shared(self.origins, train.origins) == len(self))
 

@@ -81,7 +81,7 @@ class StreamedSplit(Split):
         self.start = int(np.searchsorted(self.ids, starts[min(ranks.rank, len(surveys))]))
         self._batch_of = np.repeat(np.arange(len(kept)), [len(batch) for batch in kept])
 
-    def batches(self) -> Generator[Batch, None, None]:
+    def batches(self) -> Generator[Batch]:
         if self._is_idle:
             return
         if self._cache is not None:
@@ -191,7 +191,7 @@ class StreamedSplit(Split):
         with undisturbed(self.dataset, self._recipe.collate), contextlib.closing(self._stream()) as stream:
             yield stream
 
-    def _stream(self) -> Generator[Batch, None, None]:
+    def _stream(self) -> Generator[Batch]:
         source, dataset, recipe = self.source, self.dataset, self._recipe
         if isinstance(source, DataLoader) and source.batch_sampler is None:  # its items are batches already
             source = DataLoader(

@@ -98,6 +98,6 @@ def bar_to_tracking(loader: Any) -> str | None:
         return f"{type(loader).__name__} iterates in its own way"
     try:
         len(loader)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         return "the sampler has no length, so Lightning reads ahead"
     return None

@@ -1,7 +1,6 @@
 """Applying noise, ours or anyone's, to one field of a batch."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from yearning._runtime.data.batches import shape
 from yearning._runtime.data.place import path_in, read, replaced, usual_lengths
 from yearning._runtime.isolation import undisturbed
+from yearning.analysis.arguments import parameters_of
 from yearning.noise import Noise as OurNoise
 from yearning.noise._snr import AudioNoise
 from yearning.noise._values import checked_lengths, is_data
@@ -96,7 +96,7 @@ class Target:
             return noise(values, generator=generator, lengths=lengths)
         if isinstance(noise, nn.Module):
             noise.to(device)
-        takes = _parameters(noise)
+        takes = parameters_of(noise.forward if isinstance(noise, nn.Module) else noise)
         options = {"generator": generator, "lengths": lengths}
         # It may work in place, and draw from the global generators, which training must find as it left them.
         seed = int(torch.randint(2**32, (), generator=generator, device=generator.device))
@@ -115,13 +115,6 @@ def _refuse_other_lengths(audio: Tensor, lengths: Any) -> None:
             f"The lengths, {counts[:4].tolist()} and so on, end before most of the sound in {size:,} samples. Point "
             "`lengths` at those of the audio, or give `lengths=False` if there is no padding."
         )
-
-
-def _parameters(noise: Noise) -> set[str]:
-    try:
-        return set(inspect.signature(noise.forward if isinstance(noise, nn.Module) else noise).parameters)
-    except ValueError:  # a built-in function
-        return set()
 
 
 def _is_path(item: Any) -> bool:

@@ -42,7 +42,7 @@ class PredictReader(Reader):
         if name != "regression" and predictions.is_floating_point():
             self._settle_scores(probe, pairs, hint)
 
-    def _settle_scores(self, probe: Probe, pairs: list[Pair], hint: "_Hint") -> None:
+    def _settle_scores(self, probe: Probe, pairs: list[Pair], hint: _Hint) -> None:
         predictions, targets = pairs[0]
         if self.task.has_classes:
             if predictions.numel() == targets.numel() and (self.task.name == "tokens" or predictions.ndim == 1):
@@ -120,7 +120,7 @@ class _Hint(NamedTuple):
     padding: set[int]
 
     @staticmethod
-    def of_training_step(probe: Probe, predictions: Tensor, targets: Tensor, ignore_index: int | None) -> "_Hint":
+    def of_training_step(probe: Probe, predictions: Tensor, targets: Tensor, ignore_index: int | None) -> _Hint:
         if (step := step_of(probe.trainer, "training_step")) is None:
             return _Hint(None, set())
         trace, task, padding = probe.trace(step), None, set()

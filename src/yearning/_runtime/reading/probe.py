@@ -11,6 +11,7 @@ from yearning._runtime.isolation import batch_mover
 from yearning._runtime.kinds import overrides
 from yearning._runtime.reading.memory import Step, forgetful
 from yearning._runtime.reading.trace import Trace
+from yearning.analysis.arguments import parameters_of
 
 
 class Probe:
@@ -57,7 +58,7 @@ def step_of(trainer: Trainer, name: str) -> Step | None:
     module = trainer.lightning_module
     if not overrides(module, name):
         return None
-    parameters = list(inspect.signature(getattr(module, name)).parameters.values())
+    parameters = list(parameters_of(getattr(module, name)).values())
     if parameters and parameters[0].name == "dataloader_iter":
         return None
     takes_any = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)

@@ -55,7 +55,7 @@ class StepReader(Reader):
             nonlocal is_checked
             before = None if is_checked else take(copied(batch), dataloader_idx)
             pair, is_checked = take(batch, dataloader_idx), True
-            if before is not None and not all(map(are_close, before, pair)):
+            if before is not None and not all(map(are_close, before, pair, strict=True)):
                 raise needs_predict(_UNSTEADY, batch)
             return self.shaped(pair[0], pair[1], rows)
 
@@ -86,7 +86,9 @@ class StepReader(Reader):
         with self._tapping() as take:
             first = take(probe.first().data, index)
             repeats = _RANDOMNESS_CHECKS if self._name == "training_step" else 1
-            is_steady = all(all(map(are_close, first, take(probe.first().data, index))) for _ in range(repeats))
+            is_steady = all(
+                all(map(are_close, first, take(probe.first().data, index), strict=True)) for _ in range(repeats)
+            )
             turned = None
             with suppress(Exception):  # a step may rely on the order, as packing sorted sequences does
                 turned = (batch := probe.rotated()) and take(batch.data, index)

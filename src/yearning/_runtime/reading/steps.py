@@ -114,7 +114,7 @@ def _ends_alike(validation: Trace, training: Call) -> bool:
     ours, theirs = (
         [leaf for leaf in leaves(end.output) if isinstance(leaf, Tensor) and leaf.ndim] for end in ends if end
     )
-    if len(ours) != len(theirs) or not all(map(are_close, ours, theirs)):
+    if len(ours) != len(theirs) or not all(map(are_close, ours, theirs, strict=True)):
         return False
     # A prior or a margin that only training adds to the scores would change the predicted class.
     scores = [part for part in ours if part.shape == training.predictions.shape and training.targets.ndim < part.ndim]

@@ -26,7 +26,7 @@ class Site:
     number: int
 
     @staticmethod
-    def of(call: Call) -> list["Site"]:
+    def of(call: Call) -> list[Site]:
         """The quick way to the call, then one that does not depend on which modules run."""
         sites = [Site(call.function, call.is_swapped, None, call.number)]
         if call.after is not None:
@@ -49,7 +49,7 @@ class Tap(TorchFunctionMode):
         self._to_skip = 0
 
     @contextmanager
-    def installed(self, *, leave_before: list[nn.Module] | None = None) -> Iterator["Tap"]:
+    def installed(self, *, leave_before: list[nn.Module] | None = None) -> Iterator[Tap]:
         """`leave_before`: modules that may run after the loss, and should not be listened to."""
         with ExitStack() as hooks:
             if self._site.trigger is not None:

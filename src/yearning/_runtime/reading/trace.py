@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
-from torchmetrics import Metric
 
 from yearning._runtime.data.batches import Batch, leaves, tensors_in
 from yearning._runtime.isolation import StopStep
+from yearning._runtime.kinds import is_kind
 from yearning._runtime.reading.losses import LOSSES, Function, operands
 
 # A tensor's sources are the numbers of the batch's parts that it was computed from, and these marks.
@@ -168,7 +167,7 @@ class Trace(TorchFunctionMode):
             raise StopStep
 
         for module in root.modules():
-            can_hook = module is not root and not isinstance(module, Metric | torch.jit.ScriptModule)
+            can_hook = module is not root and not is_kind(module, "Metric", "ScriptModule")
             if can_hook and any(True for _ in module.parameters()):
                 stack.enter_context(module.register_forward_hook(finished))
         for listener in (log, log_dict, manual_backward):

@@ -20,7 +20,8 @@ def own_methods(instance: object) -> dict[str, Any]:
     homes = [vars(kind) for kind in type(instance).__mro__[::-1] if not is_library(kind)]
     members = {name: member for home in [*homes, getattr(instance, "__dict__", {})] for name, member in home.items()}
     functions = {name: getattr(member, "__func__", member) for name, member in members.items()}
-    return {name: item for name, item in functions.items() if _is_users(item)}
+    # Python makes a function of a class's annotations.
+    return {name: item for name, item in functions.items() if _is_users(item) and name != "__annotate_func__"}
 
 
 def mentions(function: Any) -> set[str]:

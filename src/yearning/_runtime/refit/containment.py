@@ -67,7 +67,7 @@ def own_process_group(strategy: Any) -> Iterator[Any]:
     if strategy is None:
         yield None
         return
-    group = distributed.new_group()
+    group: Any = distributed.new_group()
     try:
         yield summing_gradients_in(group, strategy)
     except Exception:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -24,8 +24,6 @@ from yearning._runtime.refit.schedules import stepwise
 from yearning._runtime.refit.settings import Settings
 from yearning._runtime.runtime import Follower, Runtime
 from yearning.analysis.arrays import Array
-
-Value = TypeVar("Value")
 
 
 def seed_of(seed: int, repeat: int) -> int:
@@ -50,11 +48,13 @@ class Refit:
     fixed_schedules: tuple[int, ...] = ()  # the stepwise schedulers that must be hurried to keep up with the epochs
     added: tuple[Callback, ...] = ()  # the sweep's own callbacks
 
-    def fit(self, part: Array, seed: int, measure: Callable[[Gauge], Value], report: Callable[[float], None]) -> Value:
+    def fit[Value](
+        self, part: Array, seed: int, measure: Callable[[Gauge], Value], report: Callable[[float], None]
+    ) -> Value:
         """Train on the examples `part`, and return what `measure` makes of it. `report` takes the share done."""
         return self._run(_Attendant(self, seed, report), _Measurer(self, part, measure))
 
-    def rehearse(
+    def rehearse[Value](
         self,
         part: Array,
         seed: int,
@@ -65,10 +65,10 @@ class Refit:
         """Take one step of a fit, so that whatever would fail does so now, and return what `inspect` finds."""
         return self._run(_Attendant(self, seed, at_the_start=at_the_start), _Rehearser(self, part, inspect, auditor))
 
-    def on(self, device: Any) -> "Refit":
+    def on(self, device: Any) -> Refit:
         return replace(self, settings=replace(self.settings, device=device))
 
-    def _run(self, attendant: "_Attendant", measurer: "_Measurer[Value]") -> Value:
+    def _run[Value](self, attendant: _Attendant, measurer: _Measurer[Value]) -> Value:
         seed, feed = attendant.seed, self.feed
         with contained(self.settings.device) as scratch, feed.as_at_the_start():
             module, callbacks = self.blueprint.build(seed)
@@ -127,7 +127,7 @@ class _Attendant(Callback):
         self.report(max(epochs / (trainer.max_epochs or -1), trainer.global_step / trainer.max_steps, 0))
 
 
-class _Measurer(Callback, Generic[Value]):
+class _Measurer[Value](Callback):
     finding: Value
 
     def __init__(
@@ -155,7 +155,7 @@ class _Measurer(Callback, Generic[Value]):
             gauge.runtime.catalog.clear()
 
 
-class _Rehearser(_Measurer[Value]):
+class _Rehearser[Value](_Measurer[Value]):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:

@@ -56,7 +56,7 @@ class Settings:
     torch_flags: dict[str, Any]  # which a worker that isn't forked would lack
 
     @staticmethod
-    def of(trainer: Trainer, *, is_single: bool = False) -> "Settings":
+    def of(trainer: Trainer, *, is_single: bool = False) -> Settings:
         """`is_single`: fit on one device, however many the Trainer has."""
         if trainer.overfit_batches:  # type: ignore[attr-defined]
             raise ValueError("`overfit_batches` validates on training data, so there is no curve. Remove one of them.")
@@ -83,7 +83,7 @@ class Settings:
             flags,
         )
 
-    def changed(self, **arguments: Any) -> "Settings":
+    def changed(self, **arguments: Any) -> Settings:
         return replace(self, arguments=self.arguments | arguments)
 
     def batches_an_epoch(self, available: int) -> int:
@@ -93,7 +93,7 @@ class Settings:
     def steps(self, batches: int) -> int:
         return int(-(-batches // self.arguments["accumulate_grad_batches"]))
 
-    def scaled(self, batches: int, full: int) -> "Settings":
+    def scaled(self, batches: int, full: int) -> Settings:
         """For epochs of `batches` batches instead of `full`: what counts steps must cover as many epochs."""
         arguments, steps, all_steps = self.arguments, self.steps(batches), self.steps(full)
         changes: dict[str, Any] = {"limit_train_batches": batches}

@@ -67,7 +67,7 @@ def _guarded_lines(function: Any) -> set[int] | None:
     try:
         lines, first = inspect.getsourcelines(function)
         tree = ast.parse(textwrap.dedent("".join(lines)))
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return None
     guarded: set[int] = set()
     for node in ast.walk(tree):

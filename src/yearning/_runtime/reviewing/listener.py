@@ -127,7 +127,7 @@ class Listener:
         assert self._ids is not None
         try:
             scores, targets = self._reader.shaped(scores.detach(), targets.detach(), len(self._ids))
-        except (ValueError, RuntimeError):  # a batch that has lost an example, say
+        except ValueError, RuntimeError:  # a batch that has lost an example, say
             return
         try:
             self._heard_ids.append(np.array(self._ids, np.int64))

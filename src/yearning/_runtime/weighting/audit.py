@@ -144,7 +144,7 @@ class Audit:
         return sketch
 
     @contextmanager
-    def _step(self, batch: Any, seed: int, flow: "_Flow | None" = None) -> Iterator[Tensor | None]:
+    def _step(self, batch: Any, seed: int, flow: _Flow | None = None) -> Iterator[Tensor | None]:
         """Run the step and give its loss; None if it has none, or weights it itself. Then undo all its effects."""
         trainer, module, offer = self.trainer, self.trainer.lightning_module, Offer(np.ones(self.rows))
         with muted(trainer, self._written, learn=flow is not None, seed=seed), torch.enable_grad():
@@ -186,7 +186,7 @@ class _Flow(TorchFunctionMode):
         self.nodes: set[Node] = set()
         self._tensors = WeakIdKeyDictionary()
 
-    def following(self, batch: Any) -> "_Flow":
+    def following(self, batch: Any) -> _Flow:
         self._tensors.update({leaf: True for leaf in leaves(batch) if isinstance(leaf, Tensor)})
         return self
 

@@ -37,7 +37,7 @@ class SourceErrors:
         self._given, self.weights = weigher.given(), weigher.scaled(self._ledger)
 
     @staticmethod
-    def of(trainer: Trainer, catalog: Catalog, train: object = None) -> "SourceErrors | None":
+    def of(trainer: Trainer, catalog: Catalog, train: object = None) -> SourceErrors | None:
         """None if the Trainer weights no loss."""
         weigher = next((item for item in callbacks_of(trainer) if isinstance(item, Weigher)), None)
         return None if weigher is None else SourceErrors(weigher, catalog, train)

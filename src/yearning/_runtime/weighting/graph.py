@@ -62,7 +62,7 @@ class Plan:
     steps: tuple[tuple[str, tuple[Fate, ...]], ...]
 
     @staticmethod
-    def of(loss: Tensor, rows: int, from_batch: Container[Node]) -> "Plan":
+    def of(loss: Tensor, rows: int, from_batch: Container[Node]) -> Plan:
         """`from_batch`: nodes that are known to have computed something from the batch."""
         nodes, sizes, steps = [_root(loss)], [1], []
         for node, size in zip(nodes, sizes, strict=False):

@@ -63,7 +63,7 @@ class Advice(Result):
     notes: tuple[str, ...]
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Advice":
+    def from_dict(data: Mapping[str, Any]) -> Advice:
         items = tuple(
             Item(**{**item, "evidence": tuple(item["evidence"]), "gain": stored.optional_estimate(item["gain"])})
             for item in data["items"]

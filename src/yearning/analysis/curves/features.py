@@ -78,5 +78,5 @@ def _power_law(doublings: Array, errors: Array, weights: Array) -> list[Any]:
     return [shares @ np.log(_EXPONENTS), np.clip(now, 0, 2), np.clip(later, 0, 2), _soft_log(misfits.min())]
 
 
-def _soft_log(spread: Array) -> Array:
+def _soft_log(spread: Array | float) -> Array:
     return np.asarray(np.log(spread + 0.003))

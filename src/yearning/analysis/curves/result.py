@@ -120,7 +120,7 @@ class Curve(Result):
         return summarize(self)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Curve":
+    def from_dict(data: Mapping[str, Any]) -> Curve:
         revived = {
             "sizes": tuple(data["sizes"]),
             "train": tuple(map(estimate, data["train"])),

@@ -53,7 +53,7 @@ class Run:
         return plain_fields(self)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Run":
+    def from_dict(data: Mapping[str, Any]) -> Run:
         revived = {
             "train": estimate(data["train"]),
             "dev": estimate(data["dev"]),

@@ -27,7 +27,7 @@ class _Entry:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, result: "Decomposition | None", owner: type) -> Estimate | None:
+    def __get__(self, result: Decomposition | None, owner: type) -> Estimate | None:
         entries: Mapping[str, Estimate] = getattr(result, self._mapping, {})
         return entries.get(self._name)
 
@@ -62,7 +62,7 @@ class Decomposition(Result):
     is_rate: bool
     examples: Mapping[str, int] = field(default_factory=dict)
     metrics: Mapping[str, Mapping[str, Estimate]] = field(default_factory=dict)
-    dev_sets: Mapping[str, "Decomposition"] = field(default_factory=dict)
+    dev_sets: Mapping[str, Decomposition] = field(default_factory=dict)
     epoch: int | None = None
     step: int | None = None
     sources: Mapping[str, Source] = field(default_factory=dict)
@@ -103,7 +103,7 @@ class Decomposition(Result):
         return summarize(self)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Decomposition":
+    def from_dict(data: Mapping[str, Any]) -> Decomposition:
         revived = {
             "errors": estimates(data["errors"]),
             "gaps": estimates(data["gaps"]),

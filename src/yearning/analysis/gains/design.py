@@ -50,7 +50,7 @@ def design(parts: Sequence[str], order: Order, orders: int | None, seed: int) ->
         return _of_steps(parts, steps)
     # Each order goes with its reverse, which cancels what two parts do together.
     generator = np.random.default_rng(seed)
-    drawn = [generator.permutation(count) for _ in range(-(-(orders or _USUAL_ORDERS) // 2))]
+    drawn = [generator.permutation(count).tolist() for _ in range(-(-(orders or _USUAL_ORDERS) // 2))]
     walks = [[parts[place] for place in walk] for forward in drawn for walk in (forward, forward[::-1])]
     steps = [(part, frozenset(walk[: walk.index(part)]), 1 / len(walks)) for walk in walks for part in parts]
     found = _of_steps(parts, steps)

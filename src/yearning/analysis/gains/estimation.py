@@ -21,7 +21,7 @@ class Score(NamedTuple):
     variance: float = 0.0
 
     @staticmethod
-    def of(given: Any) -> "Score":
+    def of(given: Any) -> Score:
         if isinstance(given, Estimate):
             low, high = given.bounds
             return Score(Score.of(given.value).values, ((high - low) / 2 / NORMAL_QUANTILE) ** 2)

@@ -62,7 +62,7 @@ def log_ratios(train: Array, dev: Array, generator: np.random.Generator) -> Scor
 def _units(inputs: Array, is_dev: Array, generator: np.random.Generator) -> Array:
     """Copies of a rare input count as one, or the classifier would know them by heart. A common one is learned."""
     _, group, copies = np.unique(
-        inputs @ generator.normal(size=inputs.shape[1]), return_inverse=True, return_counts=True
+        inputs @ generator.normal(size=inputs.shape[1:]), return_inverse=True, return_counts=True
     )
     in_dev = np.bincount(group, is_dev)
     is_common = (copies > _COMMON_SHARE * len(inputs)) | ((in_dev > 0) & (in_dev < copies))
@@ -102,7 +102,7 @@ def _linear(inputs: Array, is_dev: Array) -> Scorer:
 
     # However many features there are, the prior on the log-odds is as wide.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LogisticRegression(C=min(10 / inputs.shape[1], 1), tol=1e-3).fit(inputs, is_dev)
+        model = LogisticRegression(alpha=max(inputs.shape[1] / 10, 1), tol=1e-3).fit(inputs, is_dev)
     return lambda rows: np.asarray(model.decision_function(rows))
 
 

@@ -43,7 +43,7 @@ def matrices(train: Any, dev: Any, embed: Embed | None) -> Matrices:
         )
     for name, matrix in (("train", found.train), ("dev", found.dev)):
         if matrix.size and np.isinf([np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)]).any():
-            row, column = np.argwhere(np.isinf(matrix))[0]
+            row, column = np.argwhere(np.isinf(matrix))[0].tolist()
             raise ValueError(f"Example {row} of {name} is infinite in {found.name_of(column)}. NaN may mark a gap.")
     return found
 

@@ -66,7 +66,7 @@ class Dynamics:
         return base64.b64encode(self._sums.tobytes()).decode()
 
     @staticmethod
-    def from_text(text: str) -> "Dynamics":
+    def from_text(text: str) -> Dynamics:
         dynamics = Dynamics(0)
         dynamics._sums = np.frombuffer(base64.b64decode(text), _FIELDS).copy()
         return dynamics

@@ -26,7 +26,7 @@ class Beliefs(NamedTuple):
     in_rival: Array
 
     @staticmethod
-    def of_outcomes(outcomes: "Outcomes", task: "Task") -> "Beliefs":
+    def of_outcomes(outcomes: "Outcomes", task: "Task") -> Beliefs:
         """Outcomes don't say who came second. Of several classes, it gets the winner's share of what is left."""
         labels, predictions = outcomes.label.astype(np.int64), outcomes.prediction.astype(np.int64)
         in_label, confidence = (part[outcomes.stored > 0] for part in (outcomes.label_probability, outcomes.confidence))

@@ -41,7 +41,7 @@ class LabelErrors(ArrayResult):
     scores: Array = field(default_factory=lambda: np.empty(0), compare=False)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "LabelErrors":
+    def from_dict(data: Mapping[str, Any]) -> LabelErrors:
         indices, labels, suggestions = (np.array(data[key], np.int64) for key in ("indices", "labels", "suggestions"))
         shares = stored.estimate(data["share"]), stored.optional_estimate(data["share_of_error"])
         return LabelErrors(indices, labels, suggestions, data["examples"], *shares)

@@ -36,7 +36,7 @@ class Confusions(Result):
     wrong: int
 
     @staticmethod
-    def of(labels: Array, predictions: Array, names: Names) -> "Confusions":
+    def of(labels: Array, predictions: Array, names: Names) -> Confusions:
         least = min(int(labels.min()), int(predictions.min()))
         width = max(int(labels.max()), int(predictions.max())) - least + 1
         pairs, counts = np.unique((labels.astype(np.int64) - least) * width + predictions - least, return_counts=True)
@@ -53,7 +53,7 @@ class Confusions(Result):
         )
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Confusions":
+    def from_dict(data: Mapping[str, Any]) -> Confusions:
         matrix, top = (tuple(map(tuple, data[key])) for key in ("matrix", "top"))
         return Confusions(tuple(data["classes"]), matrix, top, data["wrong"])
 

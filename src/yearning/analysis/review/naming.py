@@ -17,7 +17,7 @@ class Names:
     decode: Callable[[list[int]], str] | None = None  # for answers that are tokens of a text
 
     @staticmethod
-    def of(given: Sequence[Any] | None, dataset: Any = None) -> "Names":
+    def of(given: Sequence[Any] | None, dataset: Any = None) -> Names:
         """By default the `classes` of the dataset, or of one that it wraps, as torchvision's have."""
         if isinstance(given, str | dict):
             raise TypeError(f"`class_names` is {given!r:.60}. Give a list, with the name of class 0 first.")

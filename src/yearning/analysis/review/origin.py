@@ -45,7 +45,7 @@ class Origin:
         )
 
     @staticmethod
-    def parse(text: str) -> "Origin":
+    def parse(text: str) -> Origin:
         try:
             parts = dict(part.split("=") for part in text.lower().split())
             if int(parts["yearning"]) <= SHEET_VERSION:
@@ -60,6 +60,6 @@ class Origin:
                     int(parts["classes"]),
                 )
                 return Origin(parts["split"], examples, dataset, parts["data"], seed, draw, start, stop, *figures)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise ValueError("has been edited. Copy it from the sheet as it was written") from None
         raise ValueError("is from a newer yearning. Upgrade yearning to read it")

@@ -75,7 +75,7 @@ class Review(Result):
         return self.errors.get("blackbox")
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Review":
+    def from_dict(data: Mapping[str, Any]) -> Review:
         read = {key: data[key] and kind.from_dict(data[key]) for key, kind in _PARTS.items()}
         read |= {key: tuple(data[key]) for key in ("notes", "eyeball_ids")}
         return Review(

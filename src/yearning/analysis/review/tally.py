@@ -43,7 +43,7 @@ class Tally(Result):
     notes: tuple[str, ...] = ()
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Tally":
+    def from_dict(data: Mapping[str, Any]) -> Tally:
         figures: dict[str, Any] = {key: stored.estimates(data[key]) for key in ("shares", "ceilings")}
         return Tally(
             **{**data, **figures, "error": stored.optional_estimate(data["error"]), "notes": tuple(data["notes"])}

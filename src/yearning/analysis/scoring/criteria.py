@@ -47,7 +47,7 @@ class Criteria:
     limits: tuple[Limit, ...]
 
     @staticmethod
-    def of(maximize: Any, minimize: Any, satisfice: Any) -> "Criteria":
+    def of(maximize: Any, minimize: Any, satisfice: Any) -> Criteria:
         metric = minimize if maximize is None else maximize
         if (maximize is None) == (minimize is None) or not isinstance(metric, str):
             raise ValueError(
@@ -60,7 +60,7 @@ class Criteria:
         return Criteria(metric, maximize is not None, tuple(limits))
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Criteria":
+    def from_dict(data: Mapping[str, Any]) -> Criteria:
         return Criteria(data["metric"], data["maximize"], tuple(Limit(**limit) for limit in data["limits"]))
 
     @property

@@ -32,18 +32,18 @@ class Card(Result):
     notes: tuple[str, ...] = ()
     epoch: int | None = None
     step: int | None = None
-    best: "Card | None" = None
+    best: Card | None = None
 
     @property
     def unmet(self) -> list[Limit]:
         return self.criteria.unmet({name: item.value for name, item in self.values.items()})
 
-    def among(self, cards: list["Card"]) -> "Card":
+    def among(self, cards: list[Card]) -> Card:
         """With the best of the cards; of equals, the first, as `ModelCheckpoint` has it."""
         return replace(self, best=min(cards, key=lambda card: -card.score if self.criteria.maximize else card.score))
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Card":
+    def from_dict(data: Mapping[str, Any]) -> Card:
         read = {"criteria": Criteria.from_dict(data["criteria"]), "values": stored.estimates(data["values"])}
         return Card(
             **{**data, **read, "notes": tuple(data["notes"]), "best": data["best"] and Card.from_dict(data["best"])}

@@ -47,7 +47,7 @@ class Column:
             (np.searchsorted(self.bins, np.arange(self.levels + 1), "right") - 1).astype(np.uint8)[self.codes]
         )
 
-    def condition(self, number: int) -> "Condition":
+    def condition(self, number: int) -> Condition:
         start, stop = np.append(self.bins, self.levels + 1)[self.spans[number]]
         return Condition(self, int(start), int(stop))
 
@@ -98,7 +98,7 @@ def as_arrow(values: Any, name: str, length: int | None = None) -> Any:
         array = pyarrow.array(values, from_pandas=True)
         array = array.combine_chunks() if isinstance(array, pyarrow.ChunkedArray) else array
         kind = getattr(array.type, "value_type", array.type) if pyarrow.types.is_dictionary(array.type) else array.type
-    except (pyarrow.ArrowException, OverflowError, TypeError):  # of mixed types, or objects
+    except pyarrow.ArrowException, OverflowError, TypeError:  # of mixed types, or objects
         kind = None
     if kind is None or isinstance(kind, pyarrow.BaseExtensionType):  # such as pandas' intervals and periods
         return pyarrow.array([None if str(value) in _MISSING else str(value) for value in values], pyarrow.string())
@@ -174,7 +174,7 @@ def _ordered(name: str, array: Any) -> Column:
     cuts = np.arange(len(steps)) if is_exact and len(steps) <= _BINS else np.unique([0, *cuts[cuts < len(steps)]])
     bins = np.append(np.arange(len(steps)) if is_exact else cuts, len(steps))
     last = len(bins) - 1
-    spans = {span for cut in np.searchsorted(bins, cuts[1:]) for span in ((0, cut), (cut, last))}
+    spans = {span for cut in np.searchsorted(bins, cuts[1:]).tolist() for span in ((0, cut), (cut, last))}
     spans |= {(start, start + 1) for start in range(last if last > 1 else 0)}
     spans |= {(start, start + 3) for start in range(1, 0 if is_exact else last - 3, 2)}
     spans |= {(0, last), (last, last + 1)} if 0 < len(present) < len(array) else set()

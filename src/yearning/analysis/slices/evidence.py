@@ -21,7 +21,7 @@ def likelihood_ratio(rows: Array, wrong: Array, all_rows: float, all_wrong: floa
         )
 
     ratio = fit(rows, wrong) + fit(all_rows - rows, all_wrong - wrong) - fit(all_rows, all_wrong)
-    return np.where(wrong * all_rows > rows * all_wrong, ratio, 0.0)
+    return np.asarray(np.where(wrong * all_rows > rows * all_wrong, ratio, 0.0))
 
 
 def as_chances(errors: Array) -> Array:

@@ -47,7 +47,7 @@ class Slice(ArrayResult):
         return self.human_error is not None and self.error.bounds[0] > self.human_error
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Slice":
+    def from_dict(data: Mapping[str, Any]) -> Slice:
         estimates = {key: stored.estimate(data[key]) for key in ("error", "gain")}
         return Slice(**{**data, **estimates, "indices": np.array(data["indices"], np.int64)})
 
@@ -78,7 +78,7 @@ class Slices(ArrayResult):
         return tuple(item for item in (*self.slices, *self.named.values()) if item.is_behind_humans)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Slices":
+    def from_dict(data: Mapping[str, Any]) -> Slices:
         named = {name: Slice.from_dict(item) for name, item in data["named"].items()}
         found, error = tuple(map(Slice.from_dict, data["slices"])), stored.estimate(data["error"])
         return Slices(found, named, error, data["examples"], tuple(data["columns"]), data["is_rate"])

@@ -93,7 +93,7 @@ class Search:
                 best.append((float(ratios[place]), block.columns, worse[place], block.rows.shape))
                 heapq.heappushpop(bar, best[-1][0])
         return [
-            Candidate(ratio, given + tuple(map(self._condition, columns, np.unravel_index(cell, shape))))
+            Candidate(ratio, given + tuple(map(self._condition, columns, np.unravel_index(cell, shape), strict=True)))
             for ratio, columns, cell, shape in heapq.nlargest(_BEAM, best, key=lambda item: item[0])
         ], tests
 

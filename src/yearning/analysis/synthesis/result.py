@@ -104,7 +104,7 @@ class Synthesis(Result):
         yield Notes(self.notes)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Synthesis":
+    def from_dict(data: Mapping[str, Any]) -> Synthesis:
         revived = {name: tuple(data[name]) for name in ("seen_recordings", "unseen_recordings", "notes")}
         numbers = {"errors": estimates(data["errors"]), "excess": estimates(data["excess"])}
         return Synthesis(**{**data, **revived, **numbers, "gap": data["gap"] and estimate(data["gap"])})

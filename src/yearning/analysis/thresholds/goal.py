@@ -26,16 +26,16 @@ class Figures:
     error: Estimate
     objective: Estimate | None
 
-    def spanning(self, other: "Figures") -> "Figures":
+    def spanning(self, other: Figures) -> Figures:
         """With intervals that hold the other's too: where the choice is unstable, the folds' are not ours."""
 
         def span(own: Estimate | None, theirs: Estimate) -> Estimate | None:
             return own and Estimate(own.value, min(own.bounds + theirs.bounds), max(own.bounds + theirs.bounds))
 
-        return Figures(*map(span, vars(self).values(), vars(other).values()))  # type: ignore[arg-type]
+        return Figures(*map(span, vars(self).values(), vars(other).values(), strict=True))  # type: ignore[arg-type]
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Figures":
+    def from_dict(data: Mapping[str, Any]) -> Figures:
         return Figures(**{name: stored.optional_estimate(item) for name, item in data.items()})  # type: ignore[arg-type]
 
 

@@ -54,7 +54,7 @@ class Threshold(Result):
         return self.chosen.f1
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Threshold":
+    def from_dict(data: Mapping[str, Any]) -> Threshold:
         read = {key: data[key] and Figures.from_dict(data[key]) for key in ("chosen", "held_out", "majority")}
         read |= {"threshold": float(data["threshold"]), "goal": Goal(**data["goal"])}
         return Threshold(**{**data, **read, "curve": tuple(map(tuple, data["curve"]))})

@@ -94,7 +94,7 @@ class Case:
         return "\n".join(lines)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Case":
+    def from_dict(data: Mapping[str, Any]) -> Case:
         tokens = {
             name: data[name] and Scored(tuple(data[name]["tokens"]), tuple(map(float, data[name]["scores"])))
             for name in ("output_tokens", "reference_tokens")

@@ -103,7 +103,7 @@ class Verification(Result):
         yield Notes(self.notes)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Verification":
+    def from_dict(data: Mapping[str, Any]) -> Verification:
         shares = {name: data[name] and estimate(data[name]) for name in ("error", "search", "scoring", "unreachable")}
         lists = {
             "cases": map(Case.from_dict, data["cases"]),

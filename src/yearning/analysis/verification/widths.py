@@ -43,7 +43,7 @@ class Width:
     seconds: float
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Width":
+    def from_dict(data: Mapping[str, Any]) -> Width:
         return Width(
             **{**data, **{name: data[name] and estimate(data[name]) for name in ("error", "search", "quality", "gain")}}
         )
@@ -70,7 +70,7 @@ def similarity(output: Any, references: Sequence[Any]) -> float:
 def compare(runs: Sequence[Decoded], quality: Quality | None) -> tuple[tuple[Width, ...], Wider | None]:
     """The first run is at the user's own width."""
     values = [np.array([_quality(case, quality) for case in run.cases], float) for run in runs]
-    if not np.isfinite(values).all():
+    if not all(np.isfinite(row).all() for row in values):
         raise ValueError("`quality` gave a value that is not finite. Return a number for every output.")
     widths, is_rate = [], quality is None
     for run, own in zip(runs, values, strict=True):

@@ -31,7 +31,7 @@ class Source:
     error: Estimate | None = None
 
     @staticmethod
-    def each(sources: Sources, weights: Weights, errors: Mapping[str, Estimate]) -> dict[str, "Source"]:
+    def each(sources: Sources, weights: Weights, errors: Mapping[str, Estimate]) -> dict[str, Source]:
         total = sources.draws.sum()
         return {
             name: Source(int(examples), float(share * total / draws), float(share), errors.get(name))
@@ -42,7 +42,7 @@ class Source:
         }
 
     @staticmethod
-    def from_dicts(data: Mapping[str, Any]) -> dict[str, "Source"]:
+    def from_dicts(data: Mapping[str, Any]) -> dict[str, Source]:
         return {
             name: Source(**{**item, "error": item["error"] and estimate(item["error"])}) for name, item in data.items()
         }
@@ -79,7 +79,7 @@ class Weighting(Result):
         yield from (source_table(self.sources, self.is_rate), self.headline, Notes(notes))
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Weighting":
+    def from_dict(data: Mapping[str, Any]) -> Weighting:
         return Weighting(**{**data, "sources": Source.from_dicts(data["sources"]), "notes": tuple(data["notes"])})
 
 

@@ -31,7 +31,7 @@ class Sources:
     draws_of_example: Array | None = None
 
     @staticmethod
-    def of(names: tuple[str, ...], of_example: Array, draws_of_example: Array | None = None) -> "Sources":
+    def of(names: tuple[str, ...], of_example: Array, draws_of_example: Array | None = None) -> Sources:
         drawn = of_example if draws_of_example is None else of_example[draws_of_example > 0]
         draws = np.bincount(of_example, draws_of_example, len(names))
         return Sources(names, np.bincount(drawn, minlength=len(names)), draws, of_example, draws_of_example)

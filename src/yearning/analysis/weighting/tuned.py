@@ -109,7 +109,7 @@ class Tuned(Result):
         yield Notes(self.notes)
 
     @staticmethod
-    def from_dict(data: Mapping[str, Any]) -> "Tuned":
+    def from_dict(data: Mapping[str, Any]) -> Tuned:
         revived: dict[str, Any] = {name: tuple(data[name]) for name in ("sources", "betas", "notes")}
         revived |= {name: tuple(map(estimate, data[name])) for name in ("errors", "differences")}
         revived |= {name: data[name] and estimate(data[name]) for name in ("error", "gain_over_unweighted")}

@@ -52,12 +52,12 @@ class Fits:
         ]
         return paired.estimate(differences.mean(0).sum() / self.sizes.sum(), spreads, among=among)
 
-    def halves(self, seed: int) -> tuple["Fits", "Fits"]:
+    def halves(self, seed: int) -> tuple[Fits, Fits]:
         unit = np.arange(len(self.sizes)) if self.groups is None else codes(self.groups)
         is_first = (np.random.default_rng(seed).permutation(unit.max() + 1) % 2 == 0)[unit]
         return self._part(is_first), self._part(~is_first)
 
-    def _part(self, rows: Array) -> "Fits":
+    def _part(self, rows: Array) -> Fits:
         errors = {beta: values[:, rows] for beta, values in self.errors.items()}
         return Fits(errors, self.sizes[rows], None if self.groups is None else self.groups[rows], self.is_rate)
 

@@ -1,13 +1,13 @@
 """What a call of `generate` comes to: its prompt, its processors and its settings, as it resolves them itself."""
 
 import copy
-import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
+from yearning.analysis.arguments import parameters_of
 from yearning.search.space import Rules, end_tokens
 
 _NOT_A_SEARCH = {
@@ -87,7 +87,7 @@ def is_whisper(model: Any) -> bool:
 
 
 def cache_name(model: Any) -> str:
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    return "cache" if "cache" in parameters_of(model.forward) else "past_key_values"
 
 
 def _refuse(options: Mapping[str, Any]) -> None:

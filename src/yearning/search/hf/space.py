@@ -4,7 +4,6 @@ score = sum(processors(prefix, log_softmax(logits))[token]) / length ** length_p
 applies the processors before the softmax.
 """
 
-import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
+from yearning.analysis.arguments import parameters_of
 from yearning.search.hf.setup import Setup, cache_name
 from yearning.search.space import BANNED, Hypothesis, Space
 
@@ -57,7 +57,7 @@ class ModelSpace(Space):
         self._model, self._setup, beams = model, setup, setup.beams
         self.prompts, self.rules = setup.prompts[::beams], setup.rules(model)
         self._cache_name = cache_name(model)
-        self._can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._can_skip_logits = "logits_to_keep" in parameters_of(model.forward)
         encoded, mask = setup.arguments.get("encoder_outputs"), setup.arguments.get("attention_mask")
         self._encoded = None if encoded is None else encoded[0][::beams]
         self._mask = None if encoded is None or mask is None else mask[::beams]

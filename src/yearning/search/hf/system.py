@@ -63,7 +63,7 @@ class ModelSystem(System):
                 )
         return examples
 
-    def batches(self, inputs: list[Tensor], size: int | None) -> Iterator[tuple[Sequence[int], "ModelBatch"]]:
+    def batches(self, inputs: list[Tensor], size: int | None) -> Iterator[tuple[Sequence[int], ModelBatch]]:
         """A prompt is never padded: `min_length`, `max_length` and n-gram bans would count the padding."""
         order = sorted(range(len(inputs)), key=lambda row: inputs[row].shape[::-1])
         can_pad = self.model.config.is_encoder_decoder and not inputs[0].is_floating_point()
