@@ -40,7 +40,7 @@ def test_points_do_not_depend_on_the_workers(backend):
                 Path(f"{os.getpid()}.worker").touch()
 
     parent = os.getpid()
-    train = loader(Examples(TRAIN), shuffle=True, num_workers=int(backend == "fork"))
+    train = loader(Examples(TRAIN), shuffle=True, num_workers=1)
     assert draw(Local, train, repeats=2, workers=2, backend=backend) == draw(Local, train, repeats=2)
     assert not any(psutil.pid_exists(int(path.stem)) for path in Path().glob("*.worker"))
     assert len(list(Path().glob("*.worker"))) == 2
@@ -92,6 +92,17 @@ def test_a_failed_fit_is_reported_the_others_are_kept_and_it_is_tried_again(work
     assert curve.forecast(256).value > 0
     assert reason in (curve.run_dir / "learning_curve.fits/size-64.repeat-0.failure.txt").read_text()
     assert not (curve.run_dir / "learning_curve.fits/size-64.repeat-0.json").exists()
+
+
+def test_a_failure_in_cleaning_up_does_not_hide_the_first():
+    class Untidy(Failing):
+        def on_train_epoch_end(self):
+            try:
+                super().on_train_epoch_end()
+            except OSError:
+                return 1 / 0
+
+    assert draw(Untidy).runs[1].failure == "OSError: the disk is full; then ZeroDivisionError: division by zero"
 
 
 def test_resuming_runs_only_what_is_missing_and_nothing_is_reused_unasked():
@@ -282,7 +293,7 @@ def test_the_same_call_runs_on_ray(request):
         def on_train_end(self):
             Path(folder, f"{psutil.Process().cmdline()[0].startswith('ray::')}.{os.getpid()}").touch()
 
-    folder, arguments = Path.cwd(), (Telling, loader(TRAIN, shuffle=True), loader(DEV))
+    folder, arguments = Path.cwd(), (Telling, loader(Examples(TRAIN), shuffle=True, num_workers=1), loader(DEV))
     here = yn.learning_curve(*arguments, trainer=QUIET, sizes=[16, 32, 64, 128], workers=1)
     request.getfixturevalue("local_ray")
     sockets = [s for child in psutil.Process().children(recursive=True) for s in child.net_connections("tcp")]

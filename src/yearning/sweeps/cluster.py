@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from yearning.sweeps.jobs import Job, Message, Work, attempt, failure
+from yearning.sweeps.jobs import Habits, Job, Message, Work, attempt, failure
 from yearning.sweeps.shipping import Parcel
 
 _LEAST_SHARED_BYTES = 4 * 2**20  # Ray's shared arrays are read-only, and smaller ones may be state
@@ -40,7 +40,7 @@ def run_on_ray(
         while waiting or running:
             while waiting and len(running) < workers:
                 job = waiting.popleft()
-                running[remote.remote(parcel, job, device.type, threads)] = job
+                running[remote.remote(parcel, job, device.type, Habits.of(threads))] = job
             for done in ray.wait(list(running), timeout=1)[0]:
                 try:
                     message = Message.from_json(ray.get(done))
@@ -52,7 +52,7 @@ def run_on_ray(
             ray.cancel(unfinished, force=True)
 
 
-def _serve(parcel: Parcel, job: Job, device_type: str, threads: int) -> str:
-    torch.set_num_threads(threads)
+def _serve(parcel: Parcel, job: Job, device_type: str, habits: Habits) -> str:
+    habits.adopt()
     device = torch.device("cuda:0" if device_type == "cuda" else device_type)  # Ray shows a task only its own GPU
     return attempt(parcel.open(), job, device, lambda _: None).to_json()

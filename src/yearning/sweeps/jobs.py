@@ -1,6 +1,8 @@
 """What the runner and its workers exchange. Results travel as JSON text, never as pickles."""
 
 import json
+import multiprocessing
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -18,6 +20,23 @@ class Job(NamedTuple):
     name: str  # also that of its file
     cost: float  # in any unit that is proportional to time
     arguments: Any
+
+
+class Habits(NamedTuple):
+    """What a worker process sets before its first job."""
+
+    threads: int
+    start_method: str  # of its loaders' workers
+
+    @staticmethod
+    def of(threads: int) -> Habits:
+        """Only a fork can hand on classes that reached the worker by value, so it forks unless that is unwanted."""
+        must_spawn = sys.platform != "linux" or multiprocessing.get_start_method(allow_none=True) == "spawn"
+        return Habits(threads, "spawn" if must_spawn else "fork")
+
+    def adopt(self) -> None:
+        torch.set_num_threads(self.threads)
+        multiprocessing.set_start_method(self.start_method, force=True)
 
 
 class Message(NamedTuple):
@@ -57,5 +76,8 @@ def attempt(work: Work, job: Job, device: torch.device, send: Callable[[Message]
 
 
 def failure(error: BaseException) -> Message:
-    summary = " ".join(f"{type(error).__name__}: {error}".split())
+    # If a loader can't start, Lightning's teardown fails too, and would hide why.
+    first = error.__context__ if error.__context__ and not error.__suppress_context__ else error
+    said = "; then ".join(dict.fromkeys(f"{type(item).__name__}: {item}" for item in (first, error)))
+    summary = " ".join(said.split())
     return Message(failure=summary[:300], details="".join(traceback.format_exception(error)))

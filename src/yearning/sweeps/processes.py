@@ -20,7 +20,7 @@ import psutil
 import torch
 
 from yearning.sweeps import shipping
-from yearning.sweeps.jobs import Job, Message, Work, attempt
+from yearning.sweeps.jobs import Habits, Job, Message, Work, attempt
 
 
 def run_in_processes(
@@ -43,7 +43,7 @@ def run_in_processes(
         undo.callback(_kill_all, workers)
         while waiting or workers:
             while waiting and idle_devices:
-                workers.append(_Worker(context, load, idle_devices.pop(0), threads))
+                workers.append(_Worker(context, load, idle_devices.pop(0), Habits.of(threads)))
                 workers[-1].start(waiting.popleft())
             # A dead worker's own children may hold its pipe open, so look at it now and then.
             wait([worker.pipe for worker in workers], timeout=1)
@@ -62,10 +62,10 @@ def run_in_processes(
 class _Worker:
     job: Job
 
-    def __init__(self, context: Any, load: Callable[[], Work], device: torch.device, threads: int) -> None:
+    def __init__(self, context: Any, load: Callable[[], Work], device: torch.device, habits: Habits) -> None:
         self.device = device
         self.pipe, self._its_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._its_end, load, device, threads, os.getpid()))
+        self._process = context.Process(target=_serve, args=(self._its_end, load, device, habits, os.getpid()))
 
     def start(self, job: Job) -> None:
         # From a new thread: a child of a thread that has used OpenMP hangs in its first parallel region.
@@ -105,11 +105,11 @@ def _kill_all(workers: Sequence[_Worker]) -> None:
         worker.kill()
 
 
-def _serve(pipe: Any, load: Callable[[], Work], device: torch.device, threads: int, parent: int) -> None:
+def _serve(pipe: Any, load: Callable[[], Work], device: torch.device, habits: Habits, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     gc.freeze()  # collecting would walk, and so copy, every object that a fork shares
-    torch.set_num_threads(threads)
+    habits.adopt()
     work: Work | None = None
 
     def load_and_work(*arguments: Any) -> dict[str, Any]:
