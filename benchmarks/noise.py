@@ -1,4 +1,4 @@
-"""Noise beside audiomentations and kornia, on the CPU.
+"""Noise beside audiomentations and kornia.
 
 Run as `python -m benchmarks.noise`, with the extra `benchmarks`. The audio is random: time does not depend on it.
 """
@@ -7,13 +7,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import audiomentations
 import kornia.augmentation as kornia
 import numpy as np
 import soundfile
 import torch
 
-from benchmarks.timing import medians, silence
+from benchmarks.timing import ACCELERATOR, medians, silence
 from yearning import noise
 
 RATE, CALLS = 16_000, 10
@@ -30,6 +29,8 @@ def compare(title, ours, theirs, rounds=9):
 
 
 def background(folder, generator):
+    import audiomentations
+
     for number in range(20):
         samples = np.random.default_rng(number).normal(0, 0.1, 30 * RATE)
         soundfile.write(Path(folder, f"{number}.wav"), samples, RATE)
@@ -53,13 +54,14 @@ def images(generator):
     }
     for name, (ours, peer) in pairs.items():
         for shape in ((128, 3, 32, 32), (32, 3, 224, 224)):
-            batch = torch.rand(shape)
+            batch = torch.rand(shape, device=ACCELERATOR)
             compare(f"{name}, {shape} / kornia", partial(ours, batch, generator=generator), partial(peer, batch))
 
 
 if __name__ == "__main__":
     silence()
     print(f"{'A batch of':<58}{'ours':>11}{'theirs':>12}")
-    with tempfile.TemporaryDirectory() as scratch:
-        background(scratch, torch.Generator())
-    images(torch.Generator())
+    if ACCELERATOR == "cpu":  # audiomentations runs nowhere else
+        with tempfile.TemporaryDirectory() as scratch:
+            background(scratch, torch.Generator())
+    images(torch.Generator(ACCELERATOR))

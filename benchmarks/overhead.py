@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchmetrics.classification import MulticlassAccuracy
 
 import yearning as yn
-from benchmarks.timing import QUIET, medians, silence
+from benchmarks.timing import ACCELERATOR, QUIET, medians, silence
 
 BATCH = 64
 
@@ -134,8 +134,8 @@ def run(name, case, rounds):
         in_hooks.append(sum(clock.seconds for clock in clocks))
         assert len(callback.history) == case.epochs
 
-    net = case.net().eval()
-    batches = [images for data in (train, train_dev) for images, _ in DataLoader(data, BATCH)]
+    net = case.net().eval().to(ACCELERATOR)
+    batches = [images.to(ACCELERATOR) for data in (train, train_dev) for images, _ in DataLoader(data, BATCH)]
 
     @torch.no_grad()
     def forward_passes():

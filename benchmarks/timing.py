@@ -2,13 +2,17 @@
 
 import gc
 import logging
+import os
 import statistics
 import time
 import warnings
 from collections.abc import Callable
 
+import torch
+
+ACCELERATOR = os.environ.get("BENCHMARK_ACCELERATOR", "cpu")
 QUIET = {
-    "accelerator": "cpu",
+    "accelerator": ACCELERATOR,
     "enable_checkpointing": False,
     "enable_model_summary": False,
     "enable_progress_bar": False,
@@ -29,5 +33,6 @@ def medians(contenders: dict[str, Callable[[], object]], rounds: int, *, warm_up
             gc.collect()
             start = time.perf_counter()
             own = contenders[name]()
+            torch.get_device_module(ACCELERATOR).synchronize()
             seconds[name].append(own if isinstance(own, float) else time.perf_counter() - start)
     return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}

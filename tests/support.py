@@ -137,8 +137,12 @@ def diagnose(module, train=TRAIN, val=DEV, fit=None, **options):
 
 @torch.no_grad()
 def outputs(module, dataset, forward=None):
-    module.eval()
-    return (forward or module)(dataset[:][0]), dataset[:][1]
+    """Computed where the Trainer computes, since devices round differently."""
+    home = next(module.parameters()).device
+    module.eval().to(ACCELERATOR)
+    scores = (forward or module)(dataset[:][0].to(ACCELERATOR)).cpu()
+    module.to(home)
+    return scores, dataset[:][1]
 
 
 def error_rate(module, dataset, forward=None):

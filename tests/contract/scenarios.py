@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from torch import nn
 from torchmetrics.classification import MulticlassAccuracy
 
-from tests.support import DEV, TRAIN, Classifier, Examples, Stream, loader, trainer
+from tests.support import ACCELERATOR, DEV, TRAIN, Classifier, Examples, Stream, loader, trainer
 
 
 class Stateful(Classifier):
@@ -148,7 +148,7 @@ class Notebook(Logger):
 
 
 def in_mixed_precision(module):
-    return torch.autocast("cpu", torch.bfloat16)(module)
+    return torch.autocast(ACCELERATOR, torch.bfloat16)(module)
 
 
 @dataclass(frozen=True)
@@ -173,6 +173,7 @@ class Scenario:
             "hooks": [len(part._forward_hooks) + len(part._forward_pre_hooks) for part in module.modules()],
             "attributes": (sorted(vars(module)), sorted(vars(fitter.strategy))),
             "generators": (torch.rand(()).item(), np.random.rand(), random.random()),  # noqa: NPY002
+            "the device's generator": torch.rand((), device=ACCELERATOR).item(),
             "logs": [row for row in notebook.rows if not row[1].startswith("yearning")],
         }
 

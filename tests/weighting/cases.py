@@ -9,10 +9,10 @@ from torch.nn import functional as F
 from torch.utils.data import ConcatDataset, TensorDataset
 
 import yearning as yn
-from tests.support import blobs, loader, trainer
+from tests.support import ACCELERATOR, blobs, loader, trainer
 
 SIZES = (21, 60)  # with batches of 16, the last has one example
-CLASS_WEIGHTS = torch.tensor([1.0, 3.0, 0.5])
+CLASS_WEIGHTS = torch.tensor([1.0, 3.0, 0.5], device=ACCELERATOR)
 
 
 def with_ids(*sizes):
@@ -52,9 +52,8 @@ class Net(L.LightningModule):
         x, y, ids, _ = batch
         if self.weights is None:
             return self.step(self, x, y)
-        return self.step(
-            self, x, y, (self.weights(self.current_epoch) if callable(self.weights) else self.weights)[ids]
-        )
+        weights = self.weights(self.current_epoch) if callable(self.weights) else self.weights
+        return self.step(self, x, y, weights.to(ids.device)[ids])
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.05, momentum=0.9)
@@ -185,7 +184,7 @@ EXACT = {
     "binary": paired(F.binary_cross_entropy_with_logits, lambda x, y: F.one_hot(y, 3).float()),
     "absolute": paired(F.l1_loss, lambda x, y: x[:, :3]),
     "huber": paired(F.huber_loss, lambda x, y: x[:, :3]),
-    "input that leaves torch": (lambda m, x, y: plain(m, torch.tensor(x.tolist()), y), plain_by_hand),
+    "input that leaves torch": (lambda m, x, y: plain(m, x.new_tensor(x.tolist()), y), plain_by_hand),
 }
 
 
@@ -206,7 +205,7 @@ def soft_mixup(m, x, y, share):
 
 
 def contrastive(m, x, y):
-    return F.cross_entropy(m.body(x) @ m.body(x + 0.1).T, torch.arange(len(x)))
+    return F.cross_entropy(m.body(x) @ m.body(x + 0.1).T, torch.arange(len(x), device=x.device))
 
 
 def dice(m, x, y):
