@@ -62,7 +62,7 @@ def _of_tables(train: Any, dev: Any) -> Matrices:
         if column.dtype.kind in "biuf":
             columns[printable(name)] = (column.astype("Float64") - column.mean()).to_numpy(np.float32, na_value=np.nan)
         else:
-            text = column.astype(str).fillna("")
+            text = column.astype("string").fillna("")
             counts = text.value_counts()
             for value in counts.index[counts > 1][:_MOST_CATEGORIES]:
                 columns[printable(f"{name}={value}")] = (text == value).to_numpy(np.float32)
