@@ -1,4 +1,4 @@
-"""Every benchmark of time and memory, each beside its peer and in a process of its own. It takes about an hour.
+"""Every benchmark of time and memory, each beside its peer and in a process of its own. It takes an hour or two.
 
 python -m benchmarks [PAIRS]
 
