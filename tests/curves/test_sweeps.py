@@ -39,11 +39,13 @@ def test_points_do_not_depend_on_the_workers(backend):
             if os.getpid() != parent:
                 Path(f"{os.getpid()}.worker").touch()
 
-    parent = os.getpid()
+    parent, before = os.getpid(), set(psutil.Process().children())
     train = loader(Examples(TRAIN), shuffle=True, num_workers=1)
     assert draw(Local, train, repeats=2, workers=2, backend=backend) == draw(Local, train, repeats=2)
     assert not any(psutil.pid_exists(int(path.stem)) for path in Path().glob("*.worker"))
     assert len(list(Path().glob("*.worker"))) == 2
+    left = [" ".join(child.cmdline()) for child in set(psutil.Process().children()) - before]
+    assert not [command for command in left if "tracker" not in command and "forkserver" not in command]
 
 
 def test_forked_workers_with_several_threads_after_the_parent_has_used_its_own():

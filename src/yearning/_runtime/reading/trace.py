@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
+from torchmetrics import Metric
 
 from yearning._runtime.data.batches import Batch, leaves, tensors_in
 from yearning._runtime.isolation import StopStep
@@ -167,7 +168,7 @@ class Trace(TorchFunctionMode):
             raise StopStep
 
         for module in root.modules():
-            can_hook = module is not root and not is_kind(module, "Metric", "ScriptModule")
+            can_hook = module is not root and not (isinstance(module, Metric) or is_kind(module, "ScriptModule"))
             if can_hook and any(True for _ in module.parameters()):
                 stack.enter_context(module.register_forward_hook(finished))
         for listener in (log, log_dict, manual_backward):
